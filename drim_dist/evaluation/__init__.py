@@ -1,0 +1,1 @@
+"""Metrics, the comparison of models and its report."""

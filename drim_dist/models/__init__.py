@@ -1,0 +1,1 @@
+"""Interest encoders, the matching loss and the saved model."""

@@ -1,0 +1,1 @@
+"""Fused operations: each has a PyTorch reference and kernels that match it."""

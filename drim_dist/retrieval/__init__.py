@@ -1,0 +1,1 @@
+"""Indexes, shards, the K × N merge and filters."""
