@@ -54,6 +54,14 @@ class Location:
         with self.filesystem.open_input_stream(self.path, compression=None) as file:
             return file.read()
 
+    def checksum(self) -> str:
+        """The SHA-256 of this file."""
+        digest = hashlib.sha256()
+        with self.filesystem.open_input_stream(self.path, compression=None) as file:
+            while block := file.read_buffer(1 << 23):
+                digest.update(block)
+        return digest.hexdigest()
+
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
 
