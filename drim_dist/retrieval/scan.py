@@ -1,0 +1,212 @@
+"""Search on a CPU: the inner products, the filters and the K × N merge in one pass.
+
+The scan goes cluster by cluster, so that items are read from memory once for a whole batch. A
+user's interests share one heap, whose worst score is the floor that any later item must reach.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from drim_dist.ragged import Ragged
+from drim_dist.retrieval.merge import LOW_BITS, Candidates, ordered_bits
+from drim_dist.retrieval.search import Probes, Queries, in_batches
+from drim_dist.retrieval.tiles import PANEL, TILE, pack, score_panel
+
+BLOCK = 20
+"""Panels scored at a time. They stay in the second-level cache while every query passes."""
+USERS_IN_CACHE = 256
+NO_KEY = np.iinfo(np.int64).min
+
+
+class Items(NamedTuple):
+    """Item vectors in panels, cluster after cluster."""
+
+    panels: np.ndarray
+    """float32 `[P, D, PANEL]`."""
+    rows: np.ndarray
+    """Each place's row in the catalogue, or -1 in the unused end of a cluster's last panel."""
+    offsets: np.ndarray
+    """Each cluster's first panel."""
+
+
+class Filters(NamedTuple):
+    excluded: np.ndarray
+    """Each user's rows, ascending, between two `offsets`."""
+    offsets: np.ndarray
+    allowed: np.ndarray
+    """Empty when every item is."""
+
+
+class Heaps(NamedTuple):
+    keys: np.ndarray
+    """Each user's best `ranking_keys` so far `[B, N]`, with the worst of them first."""
+    interests: np.ndarray
+    floors: np.ndarray
+
+
+class ScanIndex:
+    """The items from `first_row` on. With each one's cluster, it also follows `Probes`."""
+
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        first_row: int = 0,
+        clusters: np.ndarray | None = None,
+        num_clusters: int = 1,
+    ) -> None:
+        clusters = np.zeros(len(vectors), np.int32) if clusters is None else clusters
+        sizes = np.bincount(clusters, minlength=num_clusters)
+        offsets = np.concatenate([[0], np.cumsum(-(-sizes // PANEL))])
+        shifts = np.repeat(offsets[:-1] * PANEL - (np.cumsum(sizes) - sizes), sizes)
+        slots = np.empty(len(vectors), np.int64)
+        slots[np.argsort(clusters, kind="stable")] = np.arange(len(vectors)) + shifts
+        rows = np.full(offsets[-1] * PANEL, -1, np.int32)
+        rows[slots] = first_row + np.arange(len(vectors))
+        # torch aligns its arrays to cache lines, so that no vector load straddles two.
+        panels = torch.zeros(offsets[-1], vectors.shape[1], PANEL).numpy()
+        pack(np.ascontiguousarray(vectors, np.float32), slots, panels)
+        self.items = Items(panels, rows, offsets)
+
+    def search(self, queries: Queries, top_n: int) -> Candidates:
+        if queries.probes is not None:
+            return self._follow(queries, queries.probes, top_n)
+        return in_batches(self._everything, queries, top_n, USERS_IN_CACHE, torch.get_num_threads())
+
+    def _everything(self, queries: Queries, top_n: int) -> Candidates:
+        active = np.flatnonzero(queries.active).astype(np.int32)
+        starts = np.zeros(len(self.items.offsets) - 1, np.int64)
+        floors = np.full(len(queries), -np.inf, np.float32)
+        probes = Probes(Ragged(active, starts, starts + len(active)), floors)
+        return self._follow(queries, probes, top_n)
+
+    def _follow(self, queries: Queries, probes: Probes, top_n: int) -> Candidates:
+        shape = (len(queries), top_n)
+        heaps = Heaps(np.full(shape, NO_KEY), np.full(shape, -1, np.int32), probes.floors.copy())
+        visits = probes.queries
+        vectors = np.ascontiguousarray(queries.vectors, np.float32)
+        _scan(
+            self.items, vectors, visits.values, visits.starts, visits.ends, _filters(queries), heaps
+        )
+        return _ranked(heaps)
+
+
+def _filters(queries: Queries) -> Filters:
+    excluded = queries.excluded
+    by_user_and_row = np.sort((excluded.owners() << 32) + excluded.flat())
+    offsets = np.concatenate([[0], np.cumsum(excluded.lengths)])
+    allowed = np.empty(0, bool) if queries.allowed is None else queries.allowed
+    return Filters(by_user_and_row.astype(np.int32), offsets, allowed)
+
+
+def _ranked(heaps: Heaps) -> Candidates:
+    rows = (~heaps.keys & LOW_BITS).astype(np.int32)
+    scores = ordered_bits((heaps.keys >> 32).astype(np.int32)).view(np.float32)
+    found = Candidates(rows, scores, heaps.interests).keeping(heaps.keys != NO_KEY)
+    return found.reordered(np.argsort(~heaps.keys))
+
+
+@numba.njit(nogil=True, cache=True)
+def _scan(
+    items: Items,
+    vectors: np.ndarray,
+    visitors: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    filters: Filters,
+    heaps: Heaps,
+) -> None:
+    num_interests = vectors.shape[1]
+    queries = vectors.reshape(-1, vectors.shape[2])
+    tile, floors = np.zeros((TILE, queries.shape[1]), np.float32), np.zeros(TILE, np.float32)
+    scores, hits = np.empty((BLOCK, TILE, PANEL), np.float32), np.empty((BLOCK, TILE), np.uint32)
+    # The items of a block that reached one user's floor, each under the interest that scored best.
+    best, winners = np.empty(BLOCK * PANEL, np.float32), np.full(BLOCK * PANEL, -1, np.int32)
+    staged, num_staged = np.empty(BLOCK * PANEL, np.int32), 0
+
+    for cluster in range(len(starts)):
+        end = ends[cluster]
+        for block in range(items.offsets[cluster], items.offsets[cluster + 1], BLOCK):
+            num_panels = min(BLOCK, items.offsets[cluster + 1] - block)
+            for first in range(starts[cluster], end, TILE):
+                count = min(TILE, end - first)
+                for q in range(count):
+                    query = visitors[first + q]
+                    floors[q] = heaps.floors[query // num_interests]
+                    for d in range(queries.shape[1]):
+                        tile[q, d] = queries[query, d]
+                for at in range(num_panels):
+                    score_panel(items.panels, block + at, tile, floors, scores, hits, at)
+                for q in range(count):
+                    user, interest = divmod(visitors[first + q], num_interests)
+                    for at in range(num_panels):
+                        mask = np.int64(hits[at, q])
+                        while mask:
+                            lane = trailing_zeros(mask)
+                            mask &= mask - 1
+                            place = at * PANEL + lane
+                            if winners[place] < 0:
+                                staged[num_staged] = place
+                                num_staged += 1
+                            elif scores[at, q, lane] <= best[place]:
+                                continue
+                            best[place], winners[place] = scores[at, q, lane], interest
+                    after = first + q + 1
+                    if num_staged and (after == end or visitors[after] // num_interests != user):
+                        rows = items.rows[block * PANEL :]
+                        _offer(heaps, filters, user, staged[:num_staged], rows, best, winners)
+                        num_staged = 0
+
+
+@numba.njit(nogil=True, cache=True)
+def _offer(
+    heaps: Heaps,
+    filters: Filters,
+    user: int,
+    places: np.ndarray,
+    rows: np.ndarray,
+    scores: np.ndarray,
+    winners: np.ndarray,
+) -> None:
+    """Put the eligible items at `places` into a user's heap, and clear their `winners`."""
+    keys, interests = heaps.keys[user], heaps.interests[user]
+    excluded = filters.excluded[filters.offsets[user] : filters.offsets[user + 1]]
+    for place in places:
+        row, interest = rows[place], winners[place]
+        winners[place] = -1
+        key = (_ordered_bits(np.float32(scores[place]).view(np.int32)) << 32) | (~row & LOW_BITS)
+        if key <= keys[0] or row < 0 or (len(filters.allowed) and not filters.allowed[row]):
+            continue
+        if not _holds(excluded, row):
+            _replace_worst(keys, interests, key, interest)
+    if keys[0] != NO_KEY:
+        heaps.floors[user] = np.int32(_ordered_bits(keys[0] >> 32)).view(np.float32)
+
+
+_ordered_bits = numba.njit(inline="always")(ordered_bits)
+
+
+@numba.njit(inline="always")
+def _holds(ascending: np.ndarray, value: int) -> bool:
+    """A binary search with no branch to mispredict."""
+    low, size = 0, len(ascending)
+    while size > 1:
+        half = size >> 1
+        low += half * (ascending[low + half] <= value)
+        size -= half
+    return size > 0 and ascending[low] == value
+
+
+@numba.njit(inline="always")
+def _replace_worst(keys: np.ndarray, interests: np.ndarray, key: int, interest: int) -> None:
+    place, child, last = 0, 1, len(keys) - 1
+    while child <= last:
+        child += keys[min(child + 1, last)] < keys[child]
+        if keys[child] >= key:
+            break
+        keys[place], interests[place] = keys[child], interests[child]
+        place, child = child, 2 * child + 1
+    keys[place], interests[place] = key, interest
