@@ -1,6 +1,6 @@
 """Lists of unequal length, stored flat."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,6 +42,10 @@ class Ragged:
 
     def select(self, which: np.ndarray | slice) -> Self:
         return type(self)(self.values, self.starts[which], self.ends[which])
+
+    def blocks(self, num_lists: int = 1 << 16) -> Iterator[Self]:
+        """Consecutive groups of lists, for work whose memory must stay bounded."""
+        return (self.select(slice(at, at + num_lists)) for at in range(0, len(self), num_lists))
 
     def last(self, limit: int) -> Self:
         """At most `limit` values from the end of each list."""

@@ -37,6 +37,9 @@ class Windows:
     num_active: Tensor
     """How many of the K interests the example uses, from 1 to K."""
 
+    def select(self, which: Tensor) -> "Windows":
+        return Windows(self.ends[which], self.lengths[which], self.num_active[which])
+
     def padded(self, events: Tensor, width: int) -> tuple[Tensor, Tensor]:
         """The windows as `[B, width, D]`, newest first and padded with zeros, and their mask."""
         ages = torch.arange(width, device=events.device)

@@ -1,0 +1,38 @@
+"""MIND's dynamic routing. With a separator, it is DRIM."""
+
+import torch
+from torch import Tensor, nn
+
+from drim_dist.config import Settings
+from drim_dist.models.extractor import Extracted, Extractor
+from drim_dist.ops.routing import route
+from drim_dist.ops.routing_reference import Routing, Separator, Windows, assign
+
+SEPARATOR_WEIGHTS = {"none": 0.0, "div": 0.1, "mean": 0.1, "entropy": 0.1}
+
+
+class DynamicRouting(Extractor):
+    logits: Tensor
+
+    def __init__(self, settings: Settings, separator: Separator) -> None:
+        super().__init__(settings)
+        self.bilinear = nn.Linear(settings.dimension, settings.dimension, bias=False)
+        nn.init.eye_(self.bilinear.weight)
+        # Fixed and unequal: zeros would make all interests alike, and fresh noise serving random.
+        self.register_buffer("logits", torch.randn(settings.history_length, self.num_interests))
+        self.routing = Routing(settings.routing_rounds, separator, settings.separator_margin)
+        self.backend = settings.kernels
+        weight = settings.separator_weight
+        self.separator_weight = SEPARATOR_WEIGHTS[separator] if weight is None else weight
+
+    def forward(self, events: Tensor, windows: Windows) -> Extracted:
+        capsules, separations = route(*self._inputs(events, windows), self.routing, self.backend)
+        return Extracted(capsules, self.separator_weight * separations)
+
+    def shares(self, events: Tensor, windows: Windows) -> Tensor:
+        return assign(*self._inputs(events, windows), self.routing.rounds)[1]
+
+    def _inputs(
+        self, events: Tensor, windows: Windows
+    ) -> tuple[Tensor, Windows, Tensor, Tensor, Tensor]:
+        return self.bilinear(events), windows, self.positions, self.logits, self.log_gains.exp()

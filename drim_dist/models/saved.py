@@ -1,0 +1,148 @@
+"""A trained model on disk: safetensors, Parquet and a manifest. It loads without Ray or TorchRec."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from drim_dist.errors import InputError
+from drim_dist.models.encoder import Encoder, new_encoder
+from drim_dist.models.manifest import FORMAT_VERSION, FRESH, MANIFEST, MEASURED, ModelManifest
+from drim_dist.models.parts import Parts
+from drim_dist.models.profiles import profile_bags
+from drim_dist.ops.routing_reference import Windows
+from drim_dist.ragged import Ragged
+from drim_dist.storage import Location, Where
+
+
+class Interests(NamedTuple):
+    vectors: np.ndarray
+    """float32 `[B, K, D]`."""
+    active: np.ndarray
+    """bool `[B, K]`."""
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class SavedModel:
+    """Rows are this model's own: positions in `item_ids`, `user_ids` and `profile_names`."""
+
+    def __init__(self, folder: Where) -> None:
+        self.location = Location(folder)
+        try:
+            content = (self.location / MANIFEST).read_json()
+            if (version := content["format_version"]) > FORMAT_VERSION:
+                raise ValueError(f"its format {version} needs a newer drim-dist")
+            self.manifest = ModelManifest(**content)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{folder} is not a model that can be opened: {error}") from None
+        self.settings = self.manifest.settings
+        self._vectors = self.parts("item-vectors", "vectors")
+        self._user_table = self.parts("user-table", "weight")
+        self._encoders: dict[str, Encoder] = {}
+
+    @classmethod
+    def of_run(cls, run: Where, measured: bool = False) -> Self:
+        """The run's freshest model or, if `measured`, the one that has not seen held-out events."""
+        run = Location(run)
+        for folder in (run / FRESH, run / MEASURED, run)[measured:]:
+            if (folder / MANIFEST).exists() and (folder / "encoder.safetensors").exists():
+                return cls(folder)
+        raise InputError(f"{run} holds no trained model. Run `drim-dist train`, or let it finish.")
+
+    def verify(self) -> None:
+        """Refuse a model with a file missing or changed."""
+        for name, expected in self.manifest.files.items():
+            file = self.location / name
+            if not file.exists() or checksum(file.local()) != expected:
+                raise InputError(f"{file} is missing or damaged. Restore it, or train again.")
+
+    @cached_property
+    def item_ids(self) -> pa.Array:
+        return self._column("items", "item_id")
+
+    @cached_property
+    def item_counts(self) -> np.ndarray:
+        """How many training events each item has."""
+        return self._column("items", "count").to_numpy()
+
+    @cached_property
+    def item_categories(self) -> np.ndarray:
+        return self._column("items", "category_row").to_numpy()
+
+    @cached_property
+    def attribute_names(self) -> pa.Array:
+        return self._column("attributes", "name")
+
+    @cached_property
+    def profile_names(self) -> pa.Array:
+        return self._column("profiles", "name")
+
+    @cached_property
+    def user_ids(self) -> pa.Array:
+        return self._column("users", "user_id")
+
+    def parts(self, matrix: str, key: str) -> Parts:
+        return Parts(self.location, self.manifest.files, matrix, key)
+
+    def encoder_weights(self) -> dict[str, Tensor]:
+        return load_file((self.location / "encoder.safetensors").local())
+
+    def item_vectors(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Vectors to search by inner product."""
+        return self._vectors.take(np.arange(*slice(start, stop).indices(self.manifest.num_items)))
+
+    @torch.inference_mode()
+    def interests(
+        self, histories: Ragged, profiles: Ragged, user_rows: np.ndarray, device: str = "cpu"
+    ) -> Interests:
+        """Encode histories, oldest first. A user row of -1 is an unknown user."""
+        if self.settings.model == "popular":
+            ones = np.ones((len(histories), 1, self.manifest.dimension), np.float32)
+            return Interests(ones, ones[..., 0] > 0)
+        encoder = self._encoder(device)
+        fused = self._profile(profiles, user_rows).to(device) if encoder.profile else None
+        vectors, active = encoder(*self._windows(histories, device), fused)
+        return Interests(vectors.cpu().numpy(), active.cpu().numpy())
+
+    @torch.inference_mode()
+    def contributions(self, histories: Ragged) -> np.ndarray:
+        """The weight `[B, K, L]` of each history item in each interest, newest first."""
+        if self.settings.model == "popular":
+            return np.zeros((len(histories), 1, self.settings.history_length), np.float32)
+        return self._encoder("cpu").extractor.shares(*self._windows(histories, "cpu")).mT.numpy()
+
+    def _windows(self, histories: Ragged, device: str) -> tuple[Tensor, Windows]:
+        recent = histories.last(self.settings.history_length)
+        events = torch.from_numpy(self._vectors.take(recent.flat())).to(device)
+        lengths = torch.from_numpy(recent.lengths).to(device, torch.int64)
+        return events, self._encoder(device).windows(lengths.cumsum(0), lengths)
+
+    def _profile(self, profiles: Ragged, user_rows: np.ndarray) -> Tensor:
+        known = user_rows if self.settings.user_vectors else None
+        rows, weights = profile_bags(profiles, len(self.profile_names), known)
+        vectors = torch.from_numpy(self._user_table.take(rows.flatten().numpy()))
+        return (vectors.unflatten(0, rows.shape) * weights[..., None]).sum(1)
+
+    def _encoder(self, device: str) -> Encoder:
+        if device not in self._encoders:
+            weights = self.encoder_weights()
+            settings = self.settings.model_copy(update={"kernels": "auto"})
+            encoder = new_encoder(settings, has_profiles="profile.weight" in weights)
+            encoder.load_state_dict(weights)
+            self._encoders[device] = encoder.to(device).requires_grad_(False)
+        return self._encoders[device]
+
+    def _column(self, table: str, column: str) -> pa.Array:
+        with pq.ParquetFile((self.location / f"{table}.parquet").local()) as file:
+            return file.read([column])[column].combine_chunks()
