@@ -1,0 +1,231 @@
+"""Routing on the CPU: one example at a time, in the cache, with sizes known only at run time.
+
+Threads split the forward pass by example. They split the backward pass by row of the events, so
+that no two of them ever add to the same row, however the windows overlap.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit, prange
+from numpy import float32, ndarray
+from torch import Tensor
+
+from drim_dist.errors import InputError
+from drim_dist.ops import routing_numba_capsules as on_capsules
+from drim_dist.ops import routing_numba_votes as on_votes
+from drim_dist.ops.routing_numba_votes import GROUP
+from drim_dist.ops.routing_reference import Routing, Windows
+from drim_dist.ops.simd import LANES, device_function
+from drim_dist.ops.threads import use_threads
+
+BLOCK = 32
+"""Threads take examples in turn, this many at a time. Fewer are not worth a thread."""
+
+
+def route(
+    events: Tensor,
+    windows: Windows,
+    positions: Tensor,
+    logits: Tensor,
+    gains: Tensor,
+    routing: Routing,
+) -> tuple[Tensor, Tensor]:
+    """See `drim_dist.ops.routing.route`."""
+    if not events.is_cpu:
+        raise InputError(f"The numba kernel needs the CPU, but the events are on {events.device}.")
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (events, positions, gains)):
+        return _Route.apply(events, positions, gains, logits, windows, routing)
+    tensors = events, positions, gains, logits, windows.ends, windows.lengths, windows.num_active
+    return _run_forward(tensors, routing, num_kept=0)[:2]
+
+
+class _Route(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        *tables, windows, ctx.routing = arguments
+        tensors = (*tables, windows.ends, windows.lengths, windows.num_active)
+        capsules, losses, *kept = _run_forward(tensors, ctx.routing, num_kept=len(windows.ends))
+        ctx.save_for_backward(*tensors, *kept)
+        return capsules, losses
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
+        *inputs, odds, sums = _arrays(ctx.saved_tensors)
+        events, (length, dimension), num_interests = inputs[0], inputs[1].shape, inputs[2].shape[1]
+        _, wants_positions, wants_gains = ctx.needs_input_grad[:3]
+        num_parts = _num_parts(len(sums))
+        to_events = np.empty_like(events)
+        to_positions = np.zeros((num_parts, length * wants_positions, sums.shape[2]), float32)
+        to_gains = np.zeros((num_parts, odds.shape[1], length * wants_gains, GROUP), float32)
+        arrays = (
+            *inputs,
+            odds,
+            sums,
+            *_arrays(output_gradients),
+            to_events,
+            to_positions,
+            to_gains,
+        )
+        _backward(num_parts, _separator(ctx.routing), arrays)
+        positions = torch.from_numpy(to_positions.sum(0)[:, :dimension])
+        gains = torch.from_numpy(np.hstack(to_gains.sum(0))[:, :num_interests])
+        wanted = positions if wants_positions else None, gains if wants_gains else None
+        return torch.from_numpy(to_events), *wanted, None, None, None
+
+
+def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -> tuple[Any, ...]:
+    """The capsules and losses, then the last round's odds and sums for `num_kept` examples."""
+    inputs = _arrays(tensors)
+    dimension, (length, num_interests), num_examples = (
+        inputs[0].shape[1],
+        inputs[2].shape,
+        len(inputs[4]),
+    )
+    num_groups = -(-num_interests // GROUP)
+    outputs = (
+        np.empty((num_examples, num_interests, dimension), float32),
+        np.empty(num_examples, float32),
+        np.empty((num_kept, num_groups, length + 2, GROUP), float32),
+        np.empty((num_kept, num_groups * GROUP, -(-dimension // LANES) * LANES), float32),
+    )
+    if not _forward(
+        _num_parts(num_examples), routing.rounds, _separator(routing), inputs + outputs
+    ):
+        raise IndexError("A window lies outside the events, or has too many ages or interests.")
+    return tuple(map(torch.from_numpy, outputs))
+
+
+def _arrays(tensors: tuple[Tensor, ...]) -> tuple[ndarray, ...]:
+    return tuple(tensor.contiguous().numpy(force=True) for tensor in tensors)
+
+
+def _num_parts(num_examples: int) -> int:
+    return use_threads(num_examples // BLOCK) if num_examples >= 2 * BLOCK else 1
+
+
+def _separator(routing: Routing) -> tuple[int, float, float]:
+    number = on_capsules.SEPARATORS.index(routing.separator)
+    return number, float(routing.margin), float(routing.temperature)
+
+
+@njit(no_cpython_wrapper=True)
+def _zeros(num_tables: int, num_rows: int, width: int) -> ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = num_tables * num_rows * width
+    flat = np.zeros(size + 16, float32)
+    start = -(np.intp(flat.ctypes.data) // 4) % 16
+    return flat[start : start + size].reshape((num_tables, num_rows, width))
+
+
+@device_function
+def _group(table: ndarray, out: ndarray) -> None:
+    for age in range(table.shape[0]):
+        for k in range(table.shape[1]):
+            out[k // GROUP, age, k % GROUP] = table[age, k]
+
+
+@njit(error_model="numpy", no_cpython_wrapper=True)
+def _forward_part(part: int, num_parts: int, rounds: int, separator: Any, arrays: Any) -> None:
+    events, positions, gain_table, logit_table, ends, lengths, num_active = arrays[:7]
+    all_capsules, losses, kept_odds, kept_sums = arrays[7:]
+    (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
+    votes = _zeros(np.intp(1), num_ages, width)[0]
+    gains, logits = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
+    agreement, shares = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
+    spare_odds = _zeros(max_groups, num_ages, group)
+    rows = _zeros(np.intp(3 + on_capsules.NUM_SPARE), max_count, width)
+    spare_sums, capsules, slopes, spare = rows[0], rows[1], rows[2], rows[3:]
+    _group(gain_table, gains)
+    _group(logit_table, logits)
+    for first in range(part * BLOCK, len(ends), num_parts * BLOCK):
+        for b in range(first, min(first + BLOCK, len(ends))):
+            length, count = lengths[b], num_active[b]
+            num_groups = (count + GROUP - 1) // GROUP
+            odds = kept_odds[b] if len(kept_odds) else spare_odds
+            sums = kept_sums[b] if len(kept_sums) else spare_sums
+            on_votes.gather(events, ends[b], positions, np.intp(0), length, votes)
+            on_votes.start_agreement(logits, length, count, agreement)
+            for rounds_left in range(rounds if count > 1 else 1, 0, -1):
+                on_votes.share_out(agreement, gains, num_groups, length, odds, shares)
+                on_votes.sum_votes(shares, num_groups, votes, length, sums)
+                on_capsules.squash(sums, num_groups * GROUP, capsules)
+                if rounds_left > 1:
+                    on_votes.add_agreement(votes, length, capsules, num_groups, agreement)
+            on_votes.unpad_rows(capsules, count, all_capsules[b])
+            losses[b] = 0
+            if count > 1 and separator[0] != on_capsules.NONE:
+                losses[b] = on_capsules.separate(
+                    capsules, count, events.shape[1], separator, spare, slopes, np.bool_(False)
+                )
+
+
+@njit(error_model="numpy", no_cpython_wrapper=True)
+def _backward_part(part: int, num_parts: int, separator: Any, arrays: Any) -> None:
+    events, positions, gain_table, _, ends, lengths, num_active, kept_odds, kept_sums = arrays[:9]
+    to_capsules, to_losses, to_events, all_to_positions, all_to_gains = arrays[9:]
+    to_positions, to_gains = all_to_positions[part], all_to_gains[part]
+    (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
+    votes = _zeros(np.intp(1), num_ages, width)[0]
+    gains, dots = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
+    shares = _zeros(max_groups, num_ages, group)
+    rows = _zeros(np.intp(3 + on_capsules.NUM_SPARE), max_count, width)
+    gradients, capsules, slopes, spare = rows[0], rows[1], rows[2], rows[3:]
+    _group(gain_table, gains)
+    low, high = len(events) * part // num_parts, len(events) * (part + 1) // num_parts
+    to_events[low:high] = 0
+    for b in range(len(ends)):
+        first_age = max(0, ends[b] - high)
+        length = min(lengths[b], ends[b] - low) - first_age
+        if length <= 0:
+            continue
+        count, odds, sums = num_active[b], kept_odds[b], kept_sums[b]
+        num_groups = (count + GROUP - 1) // GROUP
+        on_votes.pad_rows(to_capsules[b], count, gradients)
+        if count > 1 and separator[0] != on_capsules.NONE:
+            on_capsules.squash(sums, count, capsules)
+            on_capsules.separate(
+                capsules, count, events.shape[1], separator, spare, slopes, np.bool_(True)
+            )
+            on_capsules.add_scaled(gradients, count, to_losses[b], slopes)
+        on_capsules.squash_backward(sums, count, gradients)
+        on_votes.weigh(odds, gains, num_groups, first_age, length, shares)
+        on_votes.add_vote_gradients(
+            shares,
+            num_groups,
+            gradients,
+            length,
+            to_events,
+            ends[b] - 1 - first_age,
+            to_positions[first_age:],
+        )
+        if to_gains.size:
+            on_votes.gather(events, ends[b], positions, first_age, length, votes)
+            on_votes.add_agreement(votes, length, gradients, num_groups, dots)
+            on_votes.add_gain_gradients(odds, dots, num_groups, first_age, length, to_gains)
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def _forward(num_parts: int, rounds: int, separator: Any, arrays: Any) -> bool:
+    events, _, gains, _, ends, lengths, num_active = arrays[:7]
+    for b in range(len(ends)):
+        fits = 0 <= lengths[b] <= len(gains) and 1 <= num_active[b] <= gains.shape[1]
+        if not fits or (lengths[b] and not lengths[b] <= ends[b] <= len(events)):
+            return False
+    if num_parts == 1:
+        _forward_part(np.intp(0), num_parts, rounds, separator, arrays)
+    else:
+        for part in prange(num_parts):
+            _forward_part(np.intp(part), num_parts, rounds, separator, arrays)
+    return True
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def _backward(num_parts: int, separator: Any, arrays: Any) -> None:
+    if num_parts == 1:
+        _backward_part(np.intp(0), num_parts, separator, arrays)
+    else:
+        for part in prange(num_parts):
+            _backward_part(np.intp(part), num_parts, separator, arrays)

@@ -1,0 +1,216 @@
+"""The Numba kernel's work on one example's votes, which stay in the first-level cache.
+
+Interests come in groups of four. A table with an entry for each age and interest is stored as
+`[groups, ages, 4]`, so that one vector holds a group's entries for two ages. Votes, sums and
+capsules are rows padded with zeros to a whole number of vectors.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray
+
+from drim_dist.ops import simd
+from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
+
+GROUP = 4
+
+
+@device_function
+def gather(
+    events: ndarray, end: int, positions: ndarray, first_age: int, length: int, votes: ndarray
+) -> None:
+    """The votes of `length` ages from `first_age` on, in the window that stops before `end`."""
+    rest = events.shape[1] % LANES
+    whole = events.shape[1] - rest
+    newest = end - 1 - first_age
+    for d in range(0, whole, LANES):
+        for i in range(length):
+            event = load(events, (newest - i, d), LANES)
+            store(votes, (i, d), event + load(positions, (first_age + i, d), LANES))
+    for i in range(length if rest else 0):
+        event = simd.load_first(events, (newest - i, whole), rest)
+        store(votes, (i, whole), event + simd.load_first(positions, (first_age + i, whole), rest))
+
+
+@device_function
+def start_agreement(logits: ndarray, length: int, count: int, agreement: ndarray) -> None:
+    """Copy the starting logits, with -∞ for the interests from `count` on."""
+    for group in range((count + GROUP - 1) // GROUP):
+        active = simd.keep_first(splat(0, LANES), count - group * GROUP, -np.inf)
+        store(agreement, (group, 0, 0), active)
+        store(agreement, (group, 1, 0), active)
+        barred = load(agreement, (group, 0, 0), LANES)
+        for age in range(0, length, 2):
+            store(agreement, (group, age, 0), load(logits, (group, age, 0), LANES) + barred)
+
+
+@device_function
+def share_out(
+    agreement: ndarray, gains: ndarray, num_groups: int, length: int, odds: ndarray, shares: ndarray
+) -> None:
+    """`odds` is each age's softmax over interests, and `shares` is that times the gains.
+
+    It takes several short loops, because the processor overlaps their turns better than a long
+    one's. Until the last, the first group of `shares` holds each age's peak or total.
+    """
+    for age in range(0, length, 2):
+        store(shares, (0, age, 0), simd.run_maxima(load(agreement, (0, age, 0), LANES), GROUP))
+    for group in range(1, num_groups):
+        for age in range(0, length, 2):
+            peak = simd.run_maxima(load(agreement, (group, age, 0), LANES), GROUP)
+            store(shares, (0, age, 0), simd.maximum(peak, load(shares, (0, age, 0), LANES)))
+    for group in range(num_groups):
+        for age in range(0, length, 2):
+            gap = load(agreement, (group, age, 0), LANES) - load(shares, (0, age, 0), LANES)
+            store(odds, (group, age, 0), simd.exp(gap))
+    for age in range(0, length, 2):
+        store(shares, (0, age, 0), simd.run_sums(load(odds, (0, age, 0), LANES), GROUP))
+    for group in range(1, num_groups):
+        for age in range(0, length, 2):
+            mass = simd.run_sums(load(odds, (group, age, 0), LANES), GROUP)
+            store(shares, (0, age, 0), mass + load(shares, (0, age, 0), LANES))
+    for group in range(num_groups - 1, -1, -1):
+        for age in range(0, length, 2):
+            chance = load(odds, (group, age, 0), LANES) / load(shares, (0, age, 0), LANES)
+            store(odds, (group, age, 0), chance)
+            store(shares, (group, age, 0), chance * load(gains, (group, age, 0), LANES))
+
+
+def _column_summer(width: int) -> Callable[..., None]:
+    @device_function
+    def sum_columns(
+        shares: ndarray, group: int, votes: ndarray, length: int, d: int, sums: ndarray
+    ) -> None:
+        a = b = c = e = splat(0, width)
+        for age in range(length):
+            vote = load(votes, (age, d), width)
+            a += vote * item(shares, (group, age, 0))
+            b += vote * item(shares, (group, age, 1))
+            c += vote * item(shares, (group, age, 2))
+            e += vote * item(shares, (group, age, 3))
+        k = group * GROUP
+        store(sums, (k, d), a)
+        store(sums, (k + 1, d), b)
+        store(sums, (k + 2, d), c)
+        store(sums, (k + 3, d), e)
+
+    return sum_columns
+
+
+_sum_8, _sum_16, _sum_24 = (_column_summer(width) for width in (8, 16, 24))
+
+
+@device_function
+def sum_votes(shares: ndarray, num_groups: int, votes: ndarray, length: int, sums: ndarray) -> None:
+    """`sums[k] = Σ shares[age, k] votes[age]`, in tiles of up to twelve registers."""
+    for group in range(num_groups):
+        d = np.intp(0)
+        while d < votes.shape[1]:
+            left = votes.shape[1] - d
+            if left == 8:
+                _sum_8(shares, group, votes, length, d, sums)
+                d += 8
+            elif left == 16 or left == 32:
+                _sum_16(shares, group, votes, length, d, sums)
+                d += 16
+            else:
+                _sum_24(shares, group, votes, length, d, sums)
+                d += 24
+
+
+@device_function
+def add_agreement(
+    votes: ndarray, length: int, capsules: ndarray, num_groups: int, agreement: ndarray
+) -> None:
+    """`agreement[age, k] += votes[age] · capsules[k]`. An odd length spoils one more age."""
+    for group in range(num_groups):
+        k = group * GROUP
+        for age in range(0, length, 2):
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0, LANES)
+            for d in range(0, votes.shape[1], LANES):
+                a, b = load(votes, (age, d), LANES), load(votes, (age + 1, d), LANES)
+                c0, c1 = load(capsules, (k, d), LANES), load(capsules, (k + 1, d), LANES)
+                c2, c3 = load(capsules, (k + 2, d), LANES), load(capsules, (k + 3, d), LANES)
+                a0, a1, a2, a3 = a0 + a * c0, a1 + a * c1, a2 + a * c2, a3 + a * c3
+                b0, b1, b2, b3 = b0 + b * c0, b1 + b * c1, b2 + b * c2, b3 + b * c3
+            dots = simd.totals((a0, a1, a2, a3, b0, b1, b2, b3))
+            store(agreement, (group, age, 0), load(agreement, (group, age, 0), LANES) + dots)
+
+
+@device_function
+def add_vote_gradients(
+    shares: ndarray,
+    num_groups: int,
+    gradients: ndarray,
+    length: int,
+    events: ndarray,
+    newest: int,
+    positions: ndarray,
+) -> None:
+    """Add `Σ shares[i, k] gradients[k]` to `events[newest - i]` and to `positions[i]`.
+
+    The rows of `events` are not padded. An empty `positions` is left out.
+    """
+    for group in range(num_groups):
+        k = group * GROUP
+        for d in range(0, events.shape[1], LANES):
+            g0, g1 = load(gradients, (k, d), LANES), load(gradients, (k + 1, d), LANES)
+            g2, g3 = load(gradients, (k + 2, d), LANES), load(gradients, (k + 3, d), LANES)
+            left = events.shape[1] - d
+            for i in range(length):
+                change = g0 * item(shares, (group, i, 0)) + g1 * item(shares, (group, i, 1))
+                change += g2 * item(shares, (group, i, 2))
+                change += g3 * item(shares, (group, i, 3))
+                at = (newest - i, d)
+                if left >= LANES:
+                    store(events, at, load(events, at, LANES) + change)
+                else:
+                    simd.store_first(events, at, simd.load_first(events, at, left) + change, left)
+                if len(positions):
+                    store(positions, (i, d), load(positions, (i, d), LANES) + change)
+
+
+@device_function
+def weigh(
+    odds: ndarray, gains: ndarray, num_groups: int, first_age: int, length: int, shares: ndarray
+) -> None:
+    """`shares[i] = odds[first_age + i] gains[first_age + i]`."""
+    for group in range(num_groups):
+        for i in range(length):
+            at = (group, first_age + i, 0)
+            store(shares, (group, i, 0), load(odds, at, GROUP) * load(gains, at, GROUP))
+
+
+@device_function
+def add_gain_gradients(
+    odds: ndarray, dots: ndarray, num_groups: int, first_age: int, length: int, gains: ndarray
+) -> None:
+    """`gains[first_age + i] += odds[first_age + i] dots[i]`, and set `dots` back to 0."""
+    for group in range(num_groups):
+        for i in range(length):
+            at = (group, first_age + i, 0)
+            change = load(odds, at, GROUP) * load(dots, (group, i, 0), GROUP)
+            store(gains, at, load(gains, at, GROUP) + change)
+        for i in range(0, length, 2):
+            store(dots, (group, i, 0), splat(0, LANES))
+
+
+@device_function
+def pad_rows(rows: ndarray, count: int, out: ndarray) -> None:
+    """Copy the first `count` rows, and fill the rest of their last group with zeros."""
+    for k in range((count + GROUP - 1) // GROUP * GROUP):
+        for d in range(0, out.shape[1], LANES):
+            store(out, (k, d), simd.load_first(rows, (k, d), rows.shape[1] - d if k < count else 0))
+
+
+@device_function
+def unpad_rows(rows: ndarray, count: int, out: ndarray) -> None:
+    """Copy the first `count` rows, and fill the rest of `out` with zeros."""
+    for k in range(len(out)):
+        for d in range(0, out.shape[1], LANES):
+            vector = load(rows, (k, d), LANES) if k < count else splat(0, LANES)
+            if d + LANES <= out.shape[1]:
+                store(out, (k, d), vector)
+            else:
+                simd.store_first(out, (k, d), vector, out.shape[1] - d)
