@@ -98,25 +98,18 @@ def _column_summer(width: int) -> Callable[..., None]:
     return sum_columns
 
 
-_sum_8, _sum_16, _sum_24 = (_column_summer(width) for width in (8, 16, 24))
+_sum_one_vector, _sum_two_vectors = _column_summer(LANES), _column_summer(2 * LANES)
 
 
 @device_function
 def sum_votes(shares: ndarray, num_groups: int, votes: ndarray, length: int, sums: ndarray) -> None:
-    """`sums[k] = Σ shares[age, k] votes[age]`, in tiles of up to twelve registers."""
+    """`sums[k] = Σ shares[age, k] votes[age]`, with a tile of the sums held in registers."""
+    width = votes.shape[1]
     for group in range(num_groups):
-        d = np.intp(0)
-        while d < votes.shape[1]:
-            left = votes.shape[1] - d
-            if left == 8:
-                _sum_8(shares, group, votes, length, d, sums)
-                d += 8
-            elif left == 16 or left == 32:
-                _sum_16(shares, group, votes, length, d, sums)
-                d += 16
-            else:
-                _sum_24(shares, group, votes, length, d, sums)
-                d += 24
+        for d in range(0, width - LANES, 2 * LANES):
+            _sum_two_vectors(shares, group, votes, length, d, sums)
+        if width % (2 * LANES):
+            _sum_one_vector(shares, group, votes, length, width - LANES, sums)
 
 
 @device_function
