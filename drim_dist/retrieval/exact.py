@@ -43,12 +43,10 @@ class TorchIndex:
         lists = Candidates.empty(len(queries), top_n)
         users = np.flatnonzero(queries.active.any(1))
         if len(users) and self.num_items:
-            found = self._search_active(queries.select(users), top_n)
-            for whole, part in zip(lists, found, strict=True):
-                whole[users, : part.shape[1]] = part
+            lists.put(users, self._search_active(queries.select(users), top_n))
         return lists.keeping(lists.scores > -np.inf)
 
-    def _search_active(self, queries: Queries, top_n: int) -> list[np.ndarray]:
+    def _search_active(self, queries: Queries, top_n: int) -> Candidates:
         """Copy everything to the device first, so that the loop never waits for the host."""
         num_users, num_interests = queries.active.shape
         # An inactive interest stands in for the user's first active one, so it adds nothing.
@@ -69,7 +67,7 @@ class TorchIndex:
             scores[pairs[0] - start, :, pairs[1]] = scores.new_full((), -torch.inf)
             batches.append(_select(scores.index_fill_(2, blocked, -torch.inf), top_n))
         rows, best, winners = (torch.cat(each).cpu().numpy() for each in zip(*batches, strict=True))
-        return [rows + self.first_row, best, np.take_along_axis(labels, winners, 1)]
+        return Candidates(rows + self.first_row, best, np.take_along_axis(labels, winners, 1))
 
     def _blocked(self, allowed: np.ndarray | None) -> Tensor:
         blocked = np.arange(len(self.vectors)) >= self.num_items

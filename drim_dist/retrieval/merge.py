@@ -1,4 +1,4 @@
-"""Ranked lists of items, and the merge of several into one: by score, unique by item, ties by row."""
+"""Ranked lists of items, and their merge: by score, unique by item, ties by row."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -9,7 +9,7 @@ LOW_BITS = 0x7FFFFFFF
 
 
 class Candidates(NamedTuple):
-    """Each user's list `[B, N]`, best first. A short one ends in row -1, score -inf, interest -1."""
+    """Each user's list `[B, N]`, best first. Padding has row -1, score -inf and interest -1."""
 
     rows: np.ndarray
     scores: np.ndarray
@@ -26,6 +26,15 @@ class Candidates(NamedTuple):
         """The parts one after another: more users along axis 0, longer lists along axis 1."""
         return cls(*(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True)))
 
+    def put(self, users: np.ndarray, lists: "Candidates") -> None:
+        """Overwrite the start of these users' lists."""
+        for whole, part in zip(self, lists, strict=True):
+            whole[users, : part.shape[1]] = part
+
+    @property
+    def keys(self) -> np.ndarray:
+        return ranking_keys(self.scores.view(np.int32).astype(np.int64), self.rows)
+
     def reordered(self, places: np.ndarray) -> Self:
         """Each user's entries at `places [B, N]`."""
         flat = places + np.arange(len(places))[:, None] * self.rows.shape[1]
@@ -39,14 +48,9 @@ class Candidates(NamedTuple):
             np.where(keep, self.interests, -1),
         )
 
-    def best(self, top_n: int) -> Self:
-        """The first `top_n` of each list by score. Its items must be distinct."""
-        keys = ranking_keys(self.scores.view(np.int32).astype(np.int64), self.rows)
-        return self.reordered(np.argsort(~keys)[:, :top_n])
-
 
 def ordered_bits(bits: Any) -> Any:
-    """Turn a float32's bits, as a signed integer, into one that sorts as the float does, or back."""
+    """Turn a float32's bits into a signed integer that sorts as the float does, or back."""
     return bits ^ ((bits >> 31) & LOW_BITS)
 
 
@@ -67,4 +71,5 @@ def merge_candidates(lists: Sequence[Candidates], top_n: int) -> Candidates:
     pool = pool.reordered(np.argsort((pool.rows.astype(np.int64) << 32) + worse, kind="stable"))
     first = np.ones(pool.rows.shape, bool)
     first[:, 1:] = pool.rows[:, 1:] != pool.rows[:, :-1]
-    return pool.keeping(first).best(top_n)
+    pool = pool.keeping(first)
+    return pool.reordered(np.argsort(~pool.keys)[:, :top_n])

@@ -12,6 +12,7 @@ import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from drim_dist.ragged import Ragged
+from drim_dist.retrieval.filters import Filters, excluded_for, is_eligible, make_filters
 from drim_dist.retrieval.merge import LOW_BITS, Candidates, ordered_bits
 from drim_dist.retrieval.search import Probes, Queries, in_batches
 from drim_dist.retrieval.tiles import PANEL, TILE, pack, score_panel
@@ -31,14 +32,6 @@ class Items(NamedTuple):
     """Each place's row in the catalogue, or -1 in the unused end of a cluster's last panel."""
     offsets: np.ndarray
     """Each cluster's first panel."""
-
-
-class Filters(NamedTuple):
-    excluded: np.ndarray
-    """Each user's rows, ascending, between two `offsets`."""
-    offsets: np.ndarray
-    allowed: np.ndarray
-    """Empty when every item is."""
 
 
 class Heaps(NamedTuple):
@@ -86,20 +79,10 @@ class ScanIndex:
     def _follow(self, queries: Queries, probes: Probes, top_n: int) -> Candidates:
         shape = (len(queries), top_n)
         heaps = Heaps(np.full(shape, NO_KEY), np.full(shape, -1, np.int32), probes.floors.copy())
-        visits = probes.queries
+        visits, filters = probes.queries, make_filters(queries.excluded, queries.allowed)
         vectors = np.ascontiguousarray(queries.vectors, np.float32)
-        _scan(
-            self.items, vectors, visits.values, visits.starts, visits.ends, _filters(queries), heaps
-        )
+        _scan(self.items, vectors, visits.values, visits.starts, visits.ends, filters, heaps)
         return _ranked(heaps)
-
-
-def _filters(queries: Queries) -> Filters:
-    excluded = queries.excluded
-    by_user_and_row = np.sort((excluded.owners() << 32) + excluded.flat())
-    offsets = np.concatenate([[0], np.cumsum(excluded.lengths)])
-    allowed = np.empty(0, bool) if queries.allowed is None else queries.allowed
-    return Filters(by_user_and_row.astype(np.int32), offsets, allowed)
 
 
 def _ranked(heaps: Heaps) -> Candidates:
@@ -173,31 +156,18 @@ def _offer(
 ) -> None:
     """Put the eligible items at `places` into a user's heap, and clear their `winners`."""
     keys, interests = heaps.keys[user], heaps.interests[user]
-    excluded = filters.excluded[filters.offsets[user] : filters.offsets[user + 1]]
+    excluded = excluded_for(filters, user)
     for place in places:
         row, interest = rows[place], winners[place]
         winners[place] = -1
         key = (_ordered_bits(np.float32(scores[place]).view(np.int32)) << 32) | (~row & LOW_BITS)
-        if key <= keys[0] or row < 0 or (len(filters.allowed) and not filters.allowed[row]):
-            continue
-        if not _holds(excluded, row):
+        if key > keys[0] and is_eligible(row, excluded, filters.allowed):
             _replace_worst(keys, interests, key, interest)
     if keys[0] != NO_KEY:
         heaps.floors[user] = np.int32(_ordered_bits(keys[0] >> 32)).view(np.float32)
 
 
 _ordered_bits = numba.njit(inline="always")(ordered_bits)
-
-
-@numba.njit(inline="always")
-def _holds(ascending: np.ndarray, value: int) -> bool:
-    """A binary search with no branch to mispredict."""
-    low, size = 0, len(ascending)
-    while size > 1:
-        half = size >> 1
-        low += half * (ascending[low + half] <= value)
-        size -= half
-    return size > 0 and ascending[low] == value
 
 
 @numba.njit(inline="always")

@@ -1,0 +1,1 @@
+"""Candidates for every user, as Parquet parts and a manifest."""
