@@ -61,7 +61,8 @@ def command(
             name: field for group in groups.values() for name, field in group.model_fields.items()
         }
 
-        def invoke(as_json: bool, **values: Any) -> None:
+        def invoke(**values: Any) -> None:
+            as_json = values.pop("as_json")
             given = {name: v for name in fields if (v := values.pop(name)) is not None}
             for name, group in groups.items():
                 values[name] = group.parse(

@@ -26,13 +26,14 @@ class DynamicRouting(Extractor):
         self.separator_weight = SEPARATOR_WEIGHTS[separator] if weight is None else weight
 
     def forward(self, events: Tensor, windows: Windows) -> Extracted:
-        capsules, separations = route(*self._inputs(events, windows), self.routing, self.backend)
-        return Extracted(capsules, self.separator_weight * separations)
+        votes, positions, logits, gains = self._inputs(events)
+        capsules, separations = route(votes, windows, positions, logits, gains, self.routing, self.backend)
+        return Extracted(capsules.to(events.dtype), self.separator_weight * separations)
 
     def shares(self, events: Tensor, windows: Windows) -> Tensor:
-        return assign(*self._inputs(events, windows), self.routing.rounds)[1]
+        votes, positions, logits, gains = self._inputs(events)
+        return assign(votes, windows, positions, logits, gains, self.routing.rounds)[1]
 
-    def _inputs(
-        self, events: Tensor, windows: Windows
-    ) -> tuple[Tensor, Windows, Tensor, Tensor, Tensor]:
-        return self.bilinear(events), windows, self.positions, self.logits, self.log_gains.exp()
+    def _inputs(self, events: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        gains = self.log_gains.exp().float()
+        return self.bilinear(events).float(), self.positions.float(), self.logits.float(), gains

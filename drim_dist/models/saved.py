@@ -1,8 +1,6 @@
 """A trained model on disk: safetensors, Parquet and a manifest. It loads without Ray or TorchRec."""
 
-import hashlib
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,11 +25,6 @@ class Interests(NamedTuple):
     """float32 `[B, K, D]`."""
     active: np.ndarray
     """bool `[B, K]`."""
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class SavedModel:
@@ -64,7 +57,7 @@ class SavedModel:
         """Refuse a model with a file missing or changed."""
         for name, expected in self.manifest.files.items():
             file = self.location / name
-            if not file.exists() or checksum(file.local()) != expected:
+            if not file.exists() or file.checksum() != expected:
                 raise InputError(f"{file} is missing or damaged. Restore it, or train again.")
 
     @cached_property
@@ -92,6 +85,12 @@ class SavedModel:
     def user_ids(self) -> pa.Array:
         return self._column("users", "user_id")
 
+    @cached_property
+    def sample_interests(self) -> Interests:
+        """The interests of some real users, on which an approximate index is tuned."""
+        sample = load_file((self.location / "sample.safetensors").local())
+        return Interests(sample["vectors"].numpy(), sample["active"].numpy())
+
     def parts(self, matrix: str, key: str) -> Parts:
         return Parts(self.location, self.manifest.files, matrix, key)
 
@@ -113,25 +112,26 @@ class SavedModel:
         encoder = self._encoder(device)
         fused = self._profile(profiles, user_rows).to(device) if encoder.profile else None
         vectors, active = encoder(*self._windows(histories, device), fused)
-        return Interests(vectors.cpu().numpy(), active.cpu().numpy())
+        return Interests(vectors.float().cpu().numpy(), active.cpu().numpy())
 
     @torch.inference_mode()
     def contributions(self, histories: Ragged) -> np.ndarray:
         """The weight `[B, K, L]` of each history item in each interest, newest first."""
         if self.settings.model == "popular":
             return np.zeros((len(histories), 1, self.settings.history_length), np.float32)
-        return self._encoder("cpu").extractor.shares(*self._windows(histories, "cpu")).mT.numpy()
+        shares = self._encoder("cpu").extractor.shares(*self._windows(histories, "cpu"))
+        return shares.mT.float().numpy()
 
     def _windows(self, histories: Ragged, device: str) -> tuple[Tensor, Windows]:
         recent = histories.last(self.settings.history_length)
-        events = torch.from_numpy(self._vectors.take(recent.flat())).to(device)
+        events = torch.from_numpy(self._vectors.take(recent.flat())).to(device).double()
         lengths = torch.from_numpy(recent.lengths).to(device, torch.int64)
         return events, self._encoder(device).windows(lengths.cumsum(0), lengths)
 
     def _profile(self, profiles: Ragged, user_rows: np.ndarray) -> Tensor:
         known = user_rows if self.settings.user_vectors else None
         rows, weights = profile_bags(profiles, len(self.profile_names), known)
-        vectors = torch.from_numpy(self._user_table.take(rows.flatten().numpy()))
+        vectors = torch.from_numpy(self._user_table.take(rows.flatten().numpy())).double()
         return (vectors.unflatten(0, rows.shape) * weights[..., None]).sum(1)
 
     def _encoder(self, device: str) -> Encoder:
@@ -140,7 +140,8 @@ class SavedModel:
             settings = self.settings.model_copy(update={"kernels": "auto"})
             encoder = new_encoder(settings, has_profiles="profile.weight" in weights)
             encoder.load_state_dict(weights)
-            self._encoders[device] = encoder.to(device).requires_grad_(False)
+            # Rounding in float32 depends on the batch's size, and could reorder a user's list.
+            self._encoders[device] = encoder.to(device, torch.float64).requires_grad_(False)
         return self._encoders[device]
 
     def _column(self, table: str, column: str) -> pa.Array:

@@ -6,9 +6,9 @@ from numba import njit, prange
 from torch import Tensor
 
 from drim_dist.ops.bags_reference import ADAM_DECAYS, OPTIMISER_EPSILON, Bags
+from drim_dist.ops.threads import use_threads
 
 _kernel = njit(cache=True, fastmath=True, error_model="numpy", parallel=True, nogil=True)
-_inline = njit(fastmath=True, error_model="numpy", inline="always")
 
 _CHUNK = 128
 _EPSILON = np.float32(OPTIMISER_EPSILON)
@@ -17,6 +17,7 @@ _MEAN_STEP, _SQUARE_STEP = (np.float32(1 - decay) for decay in ADAM_DECAYS)
 
 def pool(table: Tensor, bags: Bags) -> Tensor:
     sums = torch.empty(len(bags.rows), table.shape[1])
+    use_threads()
     _pool(table.numpy(), bags.rows.numpy(), bags.weights.numpy(), sums.numpy())
     return sums
 
@@ -28,6 +29,7 @@ def update(state: dict[str, Tensor], bags: Bags, gradients: Tensor, rates: Tenso
         for name in ("means", "squares")
     )
     groups = _group_by_row(bags.rows.numpy(), bags.weights.numpy())
+    use_threads()
     _update(table, means, squares, *groups, gradients.contiguous().numpy(), *rates.numpy())
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from drim_dist.models.encoder import new_encoder
 from drim_dist.models.profiles import profile_bags
+from drim_dist.ragged import Ragged
 from drim_dist.training.item_bags import item_bags
 from drim_dist.training.tables import Table, TableFactory, TableSpec
 from drim_dist.training.task import Material
@@ -54,6 +55,18 @@ class Network:
         if "user" not in self.tables:
             return None
         return self.tables["user"](self.user_bags.select(user_rows, used))
+
+    @torch.no_grad()
+    def interests(self, histories: Ragged, user_rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """These users' interests, and the mask of the active ones."""
+        device, recent = self.world.device, histories.last(self.settings.history_length)
+        distinct, places = torch.from_numpy(recent.flat()).to(device).unique(return_inverse=True)
+        lengths = torch.from_numpy(recent.lengths).to(device)
+        return self.encoder(
+            self.items(distinct).index_select(0, places),
+            self.encoder.windows(lengths.cumsum(0), lengths),
+            self.profiles(torch.from_numpy(user_rows).to(device)),
+        )
 
     @torch.no_grad()
     def catalogue(self) -> tuple[int, Tensor]:

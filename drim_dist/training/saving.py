@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -15,12 +16,13 @@ from torch import Tensor
 
 from drim_dist.models.manifest import MANIFEST, Checkup, ModelManifest
 from drim_dist.models.parts import part_name
-from drim_dist.models.saved import checksum
+from drim_dist.storage import Location
 from drim_dist.training.network import Network
-from drim_dist.training.task import Material
+from drim_dist.training.task import Material, sample_users
 from drim_dist.training.world import World
 
 ROWS_PER_PART = 1 << 21
+SAMPLE_USERS = 2000
 
 
 class Outcome(NamedTuple):
@@ -38,9 +40,9 @@ def save_network(network: Network, material: Material, outcome: Outcome) -> None
         # Adagrad's one number a row is kept for warm starts. Adam's moments would triple the size.
         kept = {key: v for key, v in table.state().items() if key == "weight" or v.ndim == 1}
         writer.rows(f"{name}-table", table.rows.start, kept)
-    shape = network.encoder.extractor.num_interests, network.settings.dimension
-    tables = type(network.tables["item"]).__name__
-    writer.finish(network.encoder.state_dict(), shape, tables, outcome)
+    users = np.flatnonzero(sample_users(material.training.lengths > 0, SAMPLE_USERS))
+    sample = network.interests(material.training.select(users), users)
+    writer.finish(network.encoder.state_dict(), sample, type(network.tables["item"]).__name__, outcome)
 
 
 def save_popular(material: Material, world: World) -> None:
@@ -49,7 +51,8 @@ def save_popular(material: Material, world: World) -> None:
     if world.leads:
         shares = torch.from_numpy(counts / counts.sum()).float()[:, None]
         writer.rows("item-vectors", 0, {"vectors": shares})
-    writer.finish({}, (1, 1), "none", Outcome(0, 0, 0, []))
+    sample = torch.ones(1, 1, 1), torch.ones(1, 1, dtype=torch.bool)
+    writer.finish({}, sample, "none", Outcome(0, 0, 0, []))
 
 
 class _Writer:
@@ -68,12 +71,14 @@ class _Writer:
             self._write(part_name(matrix, first_row + at), partial(save_file, part))
 
     def finish(
-        self, encoder: dict[str, Tensor], shape: tuple[int, int], tables: str, outcome: Outcome
+        self, encoder: dict[str, Tensor], sample: tuple[Tensor, Tensor], tables: str, outcome: Outcome
     ) -> None:
         material, data = self.material, self.material.dataset.manifest
         if self.world.leads:
             weights = {name: tensor.cpu().clone() for name, tensor in encoder.items()}
             self._write("encoder.safetensors", partial(save_file, weights))
+            interests = {"vectors": sample[0].cpu(), "active": sample[1].cpu()}
+            self._write("sample.safetensors", partial(save_file, interests))
             for name, columns in self._vocabularies().items():
                 self._write(f"{name}.parquet", partial(pq.write_table, pa.table(columns)))
         files = dict(
@@ -83,8 +88,8 @@ class _Writer:
             manifest = ModelManifest(
                 fingerprint=hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16],
                 settings=material.settings,
-                num_interests=shape[0],
-                dimension=shape[1],
+                num_interests=sample[0].shape[1],
+                dimension=sample[0].shape[2],
                 num_items=data.num_items,
                 data_fingerprint=data.fingerprint,
                 data_num_events=data.num_events,
@@ -119,4 +124,4 @@ class _Writer:
     def _write(self, name: str, write: Callable[[Path], None]) -> None:
         with (self.folder / name).writing() as path:
             write(path)
-            self.files[name] = checksum(path)
+            self.files[name] = Location(path).checksum()

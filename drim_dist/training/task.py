@@ -73,10 +73,10 @@ class Material:
         size = VALIDATION_SCORES // dataset.num_items
         size = min(max(size, MIN_VALIDATION_USERS), MAX_VALIDATION_USERS)
         if (ends > starts).any():
-            chosen = _sample(ends > starts, size)
+            chosen = sample_users(ends > starts, size)
         elif self.settings.epochs is None and self.settings.model != "popular":
             eligible = training.lengths > 2
-            chosen = _sample(eligible, min(size, max(eligible.sum() // 4, 1)))
+            chosen = sample_users(eligible, min(size, max(eligible.sum() // 4, 1)))
             starts, ends = training.ends - 1, training.ends
             self.training = Ragged(training.values, training.starts, training.ends - chosen)
             if not chosen.any():
@@ -89,7 +89,7 @@ class Material:
         self.validation = dataset.held_out(starts, np.where(chosen, ends, starts))
 
 
-def _sample(eligible: np.ndarray, size: int) -> np.ndarray:
+def sample_users(eligible: np.ndarray, size: int) -> np.ndarray:
     """A mask of at most `size` eligible users: the same ones whatever the seed."""
     chosen = np.zeros_like(eligible)
     chosen[np.random.default_rng(0).permutation(np.flatnonzero(eligible))[:size]] = True
