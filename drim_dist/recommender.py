@@ -61,6 +61,12 @@ class Recommender:
         other.popularity = Popularity(self.model.item_counts, other.allowed)
         return other
 
+    def warm_up(self) -> None:
+        """Load and compile now what the first requests would otherwise wait for."""
+        known = Request(self.model.item_ids[:1].to_pylist(), user_id="", profile={"": ""})
+        for quota in (0, 1):
+            self.answer([known, Request([])], RecommendOptions(interest_quota=quota, explain=True))
+
     def recommend(
         self,
         histories: Mapping[Any, Sequence[Any]],

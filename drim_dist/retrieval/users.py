@@ -116,6 +116,8 @@ def _known(index: IdIndex, lists: Sequence[Sequence[Any]]) -> Ragged:
 
 
 def _feature_names(profile: Mapping[str, Any]) -> list[str]:
+    if not isinstance(profile, Mapping):
+        raise InputError(f"{profile!r} is not a profile. Pass a dict from column to value.")
     return [
         feature_name(column, value)
         for column, values in profile.items()
