@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from numpy import float32, ndarray
 from torch import Tensor
 
@@ -17,8 +17,8 @@ from drim_dist.ops import routing_numba_capsules as on_capsules
 from drim_dist.ops import routing_numba_votes as on_votes
 from drim_dist.ops.routing_numba_votes import GROUP
 from drim_dist.ops.routing_reference import Routing, Windows
-from drim_dist.ops.simd import LANES, device_function
-from drim_dist.ops.threads import use_threads
+from drim_dist.ops.simd import CACHE_LINE, LANES, device_function
+from drim_dist.ops.threads import Parallel, use_threads
 
 BLOCK = 32
 """Threads take examples in turn, this many at a time. Fewer are not worth a thread."""
@@ -69,7 +69,7 @@ class _Route(torch.autograd.Function):
             to_positions,
             to_gains,
         )
-        _backward(num_parts, _separator(ctx.routing), arrays)
+        _backward(num_parts, arrays + _separator(ctx.routing))
         positions = torch.from_numpy(to_positions.sum(0)[:, :dimension])
         gains = torch.from_numpy(np.hstack(to_gains.sum(0))[:, :num_interests])
         wanted = positions if wants_positions else None, gains if wants_gains else None
@@ -79,11 +79,10 @@ class _Route(torch.autograd.Function):
 def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -> tuple[Any, ...]:
     """The capsules and losses, then the last round's odds and sums for `num_kept` examples."""
     inputs = _arrays(tensors)
-    dimension, (length, num_interests), num_examples = (
-        inputs[0].shape[1],
-        inputs[2].shape,
-        len(inputs[4]),
-    )
+    events, _, gains, _, ends, lengths, num_active = inputs
+    if not _windows_fit(ends, lengths, num_active, len(events), gains.shape):
+        raise InputError("A window lies outside the events, or has too many ages or interests.")
+    num_examples, dimension, (length, num_interests) = len(ends), events.shape[1], gains.shape
     num_groups = -(-num_interests // GROUP)
     outputs = (
         np.empty((num_examples, num_interests, dimension), float32),
@@ -91,10 +90,7 @@ def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -
         np.empty((num_kept, num_groups, length + 2, GROUP), float32),
         np.empty((num_kept, num_groups * GROUP, -(-dimension // LANES) * LANES), float32),
     )
-    if not _forward(
-        _num_parts(num_examples), routing.rounds, _separator(routing), inputs + outputs
-    ):
-        raise IndexError("A window lies outside the events, or has too many ages or interests.")
+    _forward(_num_parts(num_examples), (*inputs, *outputs, routing.rounds, *_separator(routing)))
     return tuple(map(torch.from_numpy, outputs))
 
 
@@ -115,8 +111,8 @@ def _separator(routing: Routing) -> tuple[int, float, float]:
 def _zeros(num_tables: int, num_rows: int, width: int) -> ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = num_tables * num_rows * width
-    flat = np.zeros(size + 16, float32)
-    start = -(np.intp(flat.ctypes.data) // 4) % 16
+    flat = np.zeros(size + CACHE_LINE, float32)
+    start = -(np.intp(flat.ctypes.data) // 4) % CACHE_LINE
     return flat[start : start + size].reshape((num_tables, num_rows, width))
 
 
@@ -127,10 +123,23 @@ def _group(table: ndarray, out: ndarray) -> None:
             out[k // GROUP, age, k % GROUP] = table[age, k]
 
 
-@njit(error_model="numpy", no_cpython_wrapper=True)
-def _forward_part(part: int, num_parts: int, rounds: int, separator: Any, arrays: Any) -> None:
-    events, positions, gain_table, logit_table, ends, lengths, num_active = arrays[:7]
-    all_capsules, losses, kept_odds, kept_sums = arrays[7:]
+@njit(cache=True, nogil=True)
+def _windows_fit(
+    ends: ndarray, lengths: ndarray, num_active: ndarray, num_events: int, shape: tuple[int, int]
+) -> bool:
+    for b in range(len(ends)):
+        if not (0 <= lengths[b] <= shape[0] and 1 <= num_active[b] <= shape[1]):
+            return False
+        if lengths[b] and not lengths[b] <= ends[b] <= num_events:
+            return False
+    return True
+
+
+@Parallel
+def _forward(part: int, num_parts: int, arguments: Any) -> None:
+    events, positions, gain_table, logit_table, ends, lengths, num_active = arguments[:7]
+    all_capsules, losses, kept_odds, kept_sums, rounds = arguments[7:12]
+    separator = arguments[12:]
     (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
     votes = _zeros(np.intp(1), num_ages, width)[0]
     gains, logits = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
@@ -162,10 +171,12 @@ def _forward_part(part: int, num_parts: int, rounds: int, separator: Any, arrays
                 )
 
 
-@njit(error_model="numpy", no_cpython_wrapper=True)
-def _backward_part(part: int, num_parts: int, separator: Any, arrays: Any) -> None:
-    events, positions, gain_table, _, ends, lengths, num_active, kept_odds, kept_sums = arrays[:9]
-    to_capsules, to_losses, to_events, all_to_positions, all_to_gains = arrays[9:]
+@Parallel
+def _backward(part: int, num_parts: int, arguments: Any) -> None:
+    events, positions, gain_table, _, ends, lengths, num_active = arguments[:7]
+    kept_odds, kept_sums, to_capsules, to_losses = arguments[7:11]
+    to_events, all_to_positions, all_to_gains = arguments[11:14]
+    separator = arguments[14:]
     to_positions, to_gains = all_to_positions[part], all_to_gains[part]
     (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
     votes = _zeros(np.intp(1), num_ages, width)[0]
@@ -175,12 +186,15 @@ def _backward_part(part: int, num_parts: int, separator: Any, arrays: Any) -> No
     gradients, capsules, slopes, spare = rows[0], rows[1], rows[2], rows[3:]
     _group(gain_table, gains)
     low, high = len(events) * part // num_parts, len(events) * (part + 1) // num_parts
-    to_events[low:high] = 0
+    cleared = low
     for b in range(len(ends)):
         first_age = max(0, ends[b] - high)
         length = min(lengths[b], ends[b] - low) - first_age
         if length <= 0:
             continue
+        # Rows are cleared just before their first use, so that they are written in the cache.
+        on_votes.clear(to_events[cleared : ends[b] - first_age])
+        cleared = max(cleared, ends[b] - first_age)
         count, odds, sums = num_active[b], kept_odds[b], kept_sums[b]
         num_groups = (count + GROUP - 1) // GROUP
         on_votes.pad_rows(to_capsules[b], count, gradients)
@@ -205,27 +219,4 @@ def _backward_part(part: int, num_parts: int, separator: Any, arrays: Any) -> No
             on_votes.gather(events, ends[b], positions, first_age, length, votes)
             on_votes.add_agreement(votes, length, gradients, num_groups, dots)
             on_votes.add_gain_gradients(odds, dots, num_groups, first_age, length, to_gains)
-
-
-@njit(cache=True, nogil=True, parallel=True)
-def _forward(num_parts: int, rounds: int, separator: Any, arrays: Any) -> bool:
-    events, _, gains, _, ends, lengths, num_active = arrays[:7]
-    for b in range(len(ends)):
-        fits = 0 <= lengths[b] <= len(gains) and 1 <= num_active[b] <= gains.shape[1]
-        if not fits or (lengths[b] and not lengths[b] <= ends[b] <= len(events)):
-            return False
-    if num_parts == 1:
-        _forward_part(np.intp(0), num_parts, rounds, separator, arrays)
-    else:
-        for part in prange(num_parts):
-            _forward_part(np.intp(part), num_parts, rounds, separator, arrays)
-    return True
-
-
-@njit(cache=True, nogil=True, parallel=True)
-def _backward(num_parts: int, separator: Any, arrays: Any) -> None:
-    if num_parts == 1:
-        _backward_part(np.intp(0), num_parts, separator, arrays)
-    else:
-        for part in prange(num_parts):
-            _backward_part(np.intp(part), num_parts, separator, arrays)
+    on_votes.clear(to_events[cleared:high])

@@ -23,14 +23,20 @@ def gather(
     """The votes of `length` ages from `first_age` on, in the window that stops before `end`."""
     rest = events.shape[1] % LANES
     whole = events.shape[1] - rest
-    newest = end - 1 - first_age
-    for d in range(0, whole, LANES):
-        for i in range(length):
-            event = load(events, (newest - i, d), LANES)
-            store(votes, (i, d), event + load(positions, (first_age + i, d), LANES))
-    for i in range(length if rest else 0):
-        event = simd.load_first(events, (newest - i, whole), rest)
-        store(votes, (i, whole), event + simd.load_first(positions, (first_age + i, whole), rest))
+    for i in range(length - 1, -1, -1):
+        age = first_age + i
+        row = end - 1 - age
+        for d in range(0, whole, LANES):
+            store(votes, (i, d), load(events, (row, d), LANES) + load(positions, (age, d), LANES))
+        if rest:
+            event = simd.load_first(events, (row, whole), rest)
+            store(votes, (i, whole), event + simd.load_first(positions, (age, whole), rest))
+
+
+@device_function
+def clear(rows: ndarray) -> None:
+    for i in range(rows.size):
+        rows.flat[i] = 0
 
 
 @device_function

@@ -6,9 +6,12 @@ any parallel kernel is compiled or loaded, and call `use_threads` before running
 """
 
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import torch
+from numba import types
 
 
 def _start() -> None:
@@ -17,7 +20,8 @@ def _start() -> None:
     # Numba's start-up sets the shared runtime's thread count, which is also torch's.
     num_threads = torch.get_num_threads()
     numba.get_num_threads()
-    torch.set_num_threads(num_threads)
+    if torch.get_num_threads() != num_threads:
+        torch.set_num_threads(num_threads)
 
 
 def use_threads(num_tasks: int = 1 << 30) -> int:
@@ -27,11 +31,40 @@ def use_threads(num_tasks: int = 1 << 30) -> int:
     """
     num_threads = max(1, min(num_tasks, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
     # The last-resort layer aborts the process if two threads enter it at once.
-    if numba.threading_layer() == "workqueue" and threading.current_thread() is not _MAIN:
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main and numba.threading_layer() == "workqueue":
         num_threads = 1
     numba.set_num_threads(num_threads)
     return num_threads
 
 
-_MAIN = threading.main_thread()
+class Parallel:
+    """Compiles `kernel(part, num_parts, arguments)`, and runs its parts on a thread each.
+
+    A `prange` around a large kernel optimises all of it three more times, so the parts are called
+    through a pointer. The tuple of arguments must have the same types at every call.
+    """
+
+    def __init__(self, kernel: Callable[[int, int, Any], None]) -> None:
+        self._kernel = numba.njit(cache=True, nogil=True, error_model="numpy")(kernel)
+        self._spread: Callable[..., None] | None = None
+
+    def __call__(self, num_parts: int, arguments: tuple) -> None:
+        if num_parts == 1:
+            return self._kernel(0, 1, arguments)
+        if self._spread is None:
+            kinds = types.intp, numba.typeof(arguments)
+            # Under the key of a direct call, so that one cached copy serves both ways.
+            self._kernel.compile((types.intp, *kinds))
+            pointer = types.FunctionType(types.void(types.intp, *kinds))
+            self._spread = _spread.compile((pointer, *kinds))
+        return self._spread(self._kernel, num_parts, arguments)
+
+
+@numba.njit(cache=True, nogil=True, parallel=True)
+def _spread(kernel: Any, num_parts: int, arguments: Any) -> None:
+    for part in numba.prange(num_parts):
+        kernel(numba.intp(part), num_parts, arguments)
+
+
 _start()
