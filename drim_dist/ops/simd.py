@@ -105,6 +105,14 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
+def _keep_loop_rolled(builder: Any) -> None:
+    """LLVM does not unroll a loop that holds assembly, even none.
+
+    Loops over vectors take a few turns, so unrolling them only adds set-up and compile time.
+    """
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, number: Any, width: Any) -> Any:
     """`number` in every lane. `width` is a constant."""
@@ -120,6 +128,7 @@ def load(typing: Any, array: Any, index: Any, width: Any) -> Any:
     """`width` numbers from `index` on. `width` is a constant."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _keep_loop_rolled(builder)
         vector = context.get_value_type(signature.return_type)
         return builder.load(_address(context, builder, signature, values, vector), align=4)
 
