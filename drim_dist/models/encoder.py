@@ -1,5 +1,6 @@
 """The user side of every model: an extractor's capsules, fused with the profile by an MLP."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -43,8 +44,24 @@ class Encoder(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The interests `[B, K, D]`, and the mask `[B, K]` of the active ones."""
         capsules, _ = self.extractor(events, windows)
-        interests = self.fuse(capsules, self.context(profiles))
+        interests = self._fuse(capsules, self._context(profiles))
         return interests, windows.active(self.extractor.num_interests)
+
+    def read_out(
+        self, capsules: Tensor, windows: Windows, profiles: Tensor | None, targets: Tensor
+    ) -> Tensor:
+        """Label-aware readout: each example's active interest `[B, D]` that best scores its target.
+
+        The others get no gradient, so only the picked one goes through the MLP with autograd.
+        """
+        context, (count, num_interests, _) = self._context(profiles), capsules.shape
+        if num_interests > 1:
+            with torch.no_grad():
+                scores = (self._fuse(capsules, context) * targets[:, None]).sum(-1)
+                picked = scores.masked_fill_(~windows.active(num_interests), -math.inf).max(1)[1]
+                picked += num_interests * torch.arange(count, device=picked.device)
+            capsules = capsules.flatten(0, 1).index_select(0, picked)[:, None]
+        return self._fuse(capsules, context).squeeze(1)
 
     def windows(self, ends: Tensor, lengths: Tensor) -> Windows:
         most = self.extractor.num_interests
@@ -52,13 +69,13 @@ class Encoder(nn.Module):
             return Windows(ends, lengths, lengths.clamp(1, most))
         return Windows(ends, lengths, (lengths + 0.5).log2().long().clamp(1, most))
 
-    def context(self, profiles: Tensor | None) -> Tensor:
+    def _context(self, profiles: Tensor | None) -> Tensor:
         """The part of the MLP's first layer that a user's interests share."""
         if self.profile is None or profiles is None:
             return self.hidden.bias
         return nn.functional.linear(profiles, self.profile.weight, self.hidden.bias)[:, None]
 
-    def fuse(self, capsules: Tensor, context: Tensor) -> Tensor:
+    def _fuse(self, capsules: Tensor, context: Tensor) -> Tensor:
         """`MLP([capsule; profile])` for capsules `[B, any, D]`."""
         fused = self.output((capsules @ self.hidden.weight.T).add_(context).relu_())
         return self.comparable(fused + capsules if self.settings.residual else fused)

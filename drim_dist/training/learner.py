@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
-from drim_dist.models.matching import Sampled, pick_interest, sampled_softmax
+from drim_dist.ops import softmax_numba, softmax_reference
 from drim_dist.ops.bags_reference import ADAM_DECAYS, OPTIMISER_EPSILON
+from drim_dist.ops.softmax_reference import Negatives
 from drim_dist.training.examples import Batch, Examples
 from drim_dist.training.local import LocalTable
 from drim_dist.training.network import Network
 from drim_dist.training.replay import Replay
-from drim_dist.training.sampling import Dropout, Negatives, scramble, step_key
+from drim_dist.training.sampling import Dropout, Sampler, scramble, step_key
 from drim_dist.training.task import Material
 
 ANONYMOUS_ONE_IN = 8
@@ -24,7 +25,9 @@ class Learner:
         settings, device = self.settings, self.world.device
         self.examples = Examples(material.training, settings, self.world)
         self.item_rows = torch.from_numpy(material.dataset.item_rows).to(device)
-        self.negatives = Negatives(material.item_counts, settings, device)
+        self.sampler = Sampler(material.item_counts, settings, device)
+        fused = device.type == "cpu" and settings.kernels == "auto"
+        self.softmax = (softmax_numba if fused else softmax_reference).sampled_softmax
         self.dropout = Dropout(settings.dropout, settings.dimension, device)
 
         # The encoder's weights are views of one vector: one exchange and one update a step.
@@ -38,6 +41,9 @@ class Learner:
             "steps": torch.zeros((), device=device),
             "loss_sum": torch.zeros((), device=device),
         }
+        # Freeing one large block makes glibc keep each step's scratch memory for the next step,
+        # instead of returning it to the system and faulting it in again.
+        torch.empty(31 << 20, dtype=torch.uint8)
         self._step, self._key = torch.zeros(2, dtype=torch.int64, device=device)
         can_replay = device.type == "cuda" and isinstance(network.tables["item"], LocalTable)
         self._replay = Replay(self._learn) if can_replay else None
@@ -85,31 +91,23 @@ class Learner:
     def losses(self, batch: Batch) -> Tensor:
         """Each example's sampled softmax, plus its weighted separator."""
         encoder, key = self.network.encoder, self._key
-        events, targets, negatives = self._look_up(batch)
+        rows = self.item_rows[batch.events]
+        events, negatives = self._look_up(rows, batch)
+        targets = events.index_select(0, batch.targets)
         windows = encoder.windows(batch.targets, batch.lengths)
         capsules, penalties = encoder.extractor(self.dropout(events, key, batch.events), windows)
         named = batch.used & (scramble(batch.places + scramble(key + 2)) % ANONYMOUS_ONE_IN != 0)
-        context = encoder.context(self.network.profiles(batch.user_rows, named))
+        profiles = self.network.profiles(batch.user_rows, named)
+        queries = encoder.read_out(capsules, windows, profiles, targets) / self.settings.temperature
+        positives = (queries * targets).sum(1)
+        return self.softmax(queries, positives, rows[batch.targets], negatives) + penalties
 
-        # Only the picked interest gets a gradient, so only it goes through the MLP with autograd.
-        if capsules.shape[1] > 1:
-            with torch.no_grad():
-                active = windows.active(capsules.shape[1])
-                picked = pick_interest(encoder.fuse(capsules, context), active, targets.vectors)
-            capsules = capsules.take_along_dim(picked[:, None, None], 1)
-        queries = encoder.fuse(capsules, context).squeeze(1) / self.settings.temperature
-        return sampled_softmax(queries, targets, negatives) + penalties
-
-    def _look_up(self, batch: Batch) -> tuple[Tensor, Sampled, Sampled]:
-        """The vectors of the events, the targets and the negatives, in one visit to the table."""
-        rows, drawn = self.item_rows[batch.events], self.negatives.draw(self._key, batch.places)
+    def _look_up(self, event_rows: Tensor, batch: Batch) -> tuple[Tensor, Negatives]:
+        """The events' vectors and this step's negatives, in one visit to the table."""
+        drawn = self.sampler.draw(self._key, batch.places)
         drawn_used = batch.used[:, None] if drawn.ndim > 1 else batch.used.new_ones(())
         used = torch.cat([batch.events_used, drawn_used.expand_as(drawn).flatten()])
-        vectors = self.network.items(torch.cat([rows, drawn.flatten()]), used)
-        events, negatives = vectors.split([len(rows), drawn.numel()])
-        corrections, target_rows = self.negatives.log_expected, rows[batch.targets]
-        return (
-            events,
-            Sampled(target_rows, events.index_select(0, batch.targets), corrections[target_rows]),
-            Sampled(drawn, negatives.unflatten(0, drawn.shape), corrections[drawn]),
-        )
+        vectors = self.network.items(torch.cat([event_rows, drawn.flatten()]), used)
+        events, negatives = vectors.split([len(event_rows), drawn.numel()])
+        log_expected = self.sampler.log_expected[drawn]
+        return events, Negatives(drawn, negatives.unflatten(0, drawn.shape), log_expected)

@@ -29,8 +29,8 @@ def step_key(seed: int, step: int) -> int:
     return scramble(scramble(seed + 1) + step)
 
 
-class Negatives:
-    """A mixture of uniform and popular items, among those with training events."""
+class Sampler:
+    """Draws negatives from a mixture of uniform and popular items, among those with training events."""
 
     def __init__(self, counts: np.ndarray, settings: Settings, device: torch.device) -> None:
         self.settings = settings
@@ -61,4 +61,4 @@ class Dropout:
         """Rows with equal `labels` get the same mask within a step."""
         if self.masks is None:
             return vectors
-        return vectors * self.masks.index_select(0, scramble(labels + key) % _NUM_MASKS)
+        return vectors * self.masks.index_select(0, scramble(labels + key) & (_NUM_MASKS - 1))
