@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from drim_dist.data.options import Split
 from drim_dist.errors import InputError
 from drim_dist.ragged import Ragged
 from drim_dist.storage import Location, Where
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-
-Split = Literal["paper", "leave-one-out", "users", "time", "none"]
 
 
 class DatasetManifest(BaseModel):
@@ -54,13 +53,23 @@ class Dataset:
 
     Three positions in `item_rows` divide them. Training ends at `train_ends[u]`, validation
     targets run from `validation_starts[u]` to `test_starts[u]`, and test targets from there on.
+    Under the split `none`, training takes every event and so overlaps the validation targets:
+    a run that stops on validation must end its training at `validation_starts`.
     """
 
     def __init__(self, where: Where) -> None:
         self.location = Location(where)
         if not (self.location / MANIFEST).exists():
             raise InputError(f"{where} is not a prepared dataset. Run `drim-dist prepare` first.")
-        self.manifest = DatasetManifest(**(self.location / MANIFEST).read_json())
+        manifest = (self.location / MANIFEST).read_json()
+        if "split" not in manifest:
+            raise InputError(f"{where} is not a prepared dataset. Pass the --out of `prepare`.")
+        if manifest.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{where} has format {manifest.get('format_version')}, but this version of "
+                f"drim-dist reads format {FORMAT_VERSION}. Run `drim-dist prepare` again."
+            )
+        self.manifest = DatasetManifest(**manifest)
         self.num_users, self.num_items = self.manifest.num_users, self.manifest.num_items
         self.offsets = self._array("offsets")
         self.item_rows = self._array("item_rows")

@@ -44,15 +44,17 @@ def generate_log(
     num_users: int = 2_000,
     num_items: int = 1_000,
     *,
-    mean_length: int = 30,
+    mean_length: int | None = None,
     num_tastes: int = 3,
     num_categories: int | None = None,
     seed: int = 0,
 ) -> dict[str, int]:
     """Write events.parquet (in time order), users.parquet and items.parquet into `out`.
 
-    Memory grows with the users and items, and not with the events.
+    Memory grows with the users and items, and not with the events. Histories average 50 events,
+    or fewer in a small catalogue, where users would run out of items to their taste.
     """
+    mean_length = mean_length or min(50, max(20, num_items // 40))
     num_categories = num_categories or max(num_tastes, round(num_items**0.5 / 2))
     if min(num_users, mean_length, num_tastes) < 1 or not num_tastes <= num_categories <= num_items:
         raise InputError(

@@ -1,8 +1,9 @@
 """The settings of `prepare`. This module is light, so that `--help` can import it."""
 
+import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
 from drim_dist.options import Options
 
@@ -14,6 +15,14 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return None if value is None else str(value)
+
+
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("pass an encoding that Python knows, such as cp1252") from None
+    return codecs.lookup(name).name
 
 
 Text = Annotated[str | None, BeforeValidator(_as_text)]
@@ -30,8 +39,8 @@ class PrepareOptions(Options):
     """Names for the columns of event files that have no header."""
     separator: Text = Field(None, title="TEXT")
     """What separates the columns of event files. Usual ones are found without it."""
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = Field("utf-8", title="utf-8|utf-16|latin-1")
-    """The encoding of delimited files."""
+    encoding: Annotated[str, AfterValidator(_codec)] = Field("utf-8", title="NAME")
+    """The encoding of text files, such as cp1252, latin-1 or utf-16."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, title="dmy|mdy|ymd")
     """How to read 01/02/03, where the log itself does not settle it."""
     time_format: Text = Field(None, title="FORMAT")
@@ -81,6 +90,11 @@ class PrepareOptions(Options):
     prepare_threads: int | None = Field(None, ge=1, title="N")
     """Threads for reading and sorting. Without it, one for each core that memory allows."""
 
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The settings that shape the dataset, apart from its inputs."""
+        return self.model_dump(exclude={"items", "users", "memory_limit", "prepare_threads"})
+
     @model_validator(mode="after")
     def _check_companions(self) -> Self:
         needs = {
@@ -88,8 +102,13 @@ class PrepareOptions(Options):
             "--users": (self.users is not None, "users_key profile_columns"),
             "--split time": (self.split == "time", "test_from validation_from"),
         }
-        for companion, (is_given, names) in needs.items():
-            for name in names.split():
+        for companion, (is_given, settings) in needs.items():
+            for name in settings.split():
                 if not is_given and getattr(self, name) is not None:
                     raise ValueError(f"--{name.replace('_', '-')} needs {companion}. Pass both")
         return self
+
+
+def names(text: str | None) -> list[str]:
+    """The names in a setting that lists several."""
+    return [each.strip() for each in (text or "").split(",") if each.strip()]
