@@ -89,7 +89,7 @@ def _shard(spec: TableSpec, world: World, block: int, width: int) -> Distributed
         feature_names=[spec.name],
         init_fn=nn.init.zeros_,
     )
-    # TorchRec's planner takes a rank's GPU to be `rank % GPUs per node`. Ray promises no such thing.
+    # TorchRec's planner takes a rank's GPU to be `rank % GPUs per node`, which Ray may not.
     shards = [
         ShardMetadata([block * rank, 0], [block, width], f"rank:{rank}/{device}")
         for rank, device in enumerate(world.gather(world.device))
