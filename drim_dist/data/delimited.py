@@ -45,9 +45,10 @@ class Layout:
     def arguments(self) -> str:
         """The arguments of DuckDB's `read_csv`. Every column is text, so that "007" stays so."""
         columns = ", ".join(f"{sql.literal(each)}: 'VARCHAR'" for each in self.columns)
+        quote = "" if self.separator == "::" else '"'  # MovieLens titles hold bare quotes.
         return (
             f"auto_detect = false, header = false, skip = {self.num_leading_lines}, "
-            f"delim = {sql.literal(self.separator)}, quote = '\"', escape = '\"', "
+            f"delim = {sql.literal(self.separator)}, quote = '{quote}', escape = '{quote}', "
             f"columns = {{{columns}}}"
         )
 

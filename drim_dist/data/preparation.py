@@ -40,13 +40,12 @@ def prepare(events: Any, out: Where, **settings: Any) -> dict[str, Any]:
     if (folder / MARKER).exists():
         with folder.locked():
             _discard_unfinished(folder)
-    is_new = not folder.exists()
     with folder.claimed(MARKER, work):
         if not (folder / MANIFEST).exists():
             try:
                 _write_dataset(inputs, options, folder)
             except BaseException:
-                folder.remove() if is_new else _discard_unfinished(folder)
+                _discard_unfinished(folder)
                 raise
         return (folder / ACCOUNT).read_json()
 
@@ -62,10 +61,6 @@ def _write_dataset(inputs: dict[str, Inputs], options: PrepareOptions, folder: L
         raise DrimError(
             f"Preparing ran out of room: {sql.complaint(error)}. Raise --memory-limit from "
             f"{options.memory_limit.human_readable(decimal=True)}, or free some disk."
-        ) from None
-    except (duckdb.IOException, OSError) as error:
-        raise DrimError(
-            f"Cannot write {folder}: {sql.complaint(error)}. Check its disk, or choose another --out."
         ) from None
     (folder / ACCOUNT).write_json(account)
     (folder / MANIFEST).write_json(manifest.model_dump())

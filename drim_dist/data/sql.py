@@ -44,7 +44,7 @@ def literals(texts: Iterable[str]) -> str:
 
 def first_row(database: Database, query: str) -> tuple[Any, ...]:
     """The first row of a result, or an empty tuple."""
-    return database.execute(query).fetchone() or ()
+    return next(iter(database.execute(query).fetchall()), ())
 
 
 def column(database: Database, query: str) -> pa.Array:
