@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.ready
+export PATH := $(BIN):$(PATH)
+
+.PHONY: setup demo test lint drill bench
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet --editable ".[cpu,dev]"
+	"$(BIN)/python" -m pip install --quiet --no-deps torchrec==1.8.0
+	touch $@
+
+# The main job on a generated log, on a Ray that it starts for itself.
+demo: $(READY)
+	rm -rf out/demo
+	"$(BIN)/python" data_tools/generate_log.py --out out/demo/log
+	"$(BIN)/python" jobs/train_ours.py out/demo/log/events.parquet --out out/demo/job \
+		--users out/demo/log/users.parquet --items out/demo/log/items.parquet \
+		--epochs 4 --workers 1:2
+
+test: $(READY)
+	scripts/isolated python -m pytest $(ARGS)
+
+lint: $(READY)
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/ruff" check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# The slow faults: killed drivers, lost nodes, full disks.
+drill: $(READY)
+	scripts/isolated python -m pytest -m drill -v $(ARGS)
+
+bench: $(READY)
+	scripts/isolated python -m benchmarks $(ARGS)
