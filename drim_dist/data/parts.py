@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 import duckdb
 import pyarrow as pa
@@ -34,13 +34,18 @@ class TextFile:
     path: Path
     codec: str | None
 
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        magic = _magic(path)
+        return cls(path, next((_CODECS[each] for each in _CODECS if magic.startswith(each)), None))
+
     @property
     def arguments(self) -> str:
         return f"{_path_argument(self.path)}, compression = '{self.codec or 'uncompressed'}'"
 
-    def open(self) -> TextIO:
+    def open(self, errors: str = "replace") -> TextIO:
         stream = pa.input_stream(str(self.path), compression=self.codec)
-        return io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
+        return io.TextIOWrapper(stream, "utf-8-sig", errors)
 
 
 @dataclass(frozen=True)
@@ -109,20 +114,23 @@ def open_file(database: sql.Database, file: File, hints: Hints, scratch: Path) -
     origin = str(file.location)
     with reading(origin):
         path = file.location.local()
-        with path.open("rb") as stream:
-            magic = stream.read(6)
+        magic = _magic(path)
         if magic.startswith(b"PAR1"):
             relation = f"read_parquet({_path_argument(path)})"
             part = Part(origin, relation, _describe(database, relation))
         elif magic == b"ARROW1":
             part = open_frame(database, ds.dataset(path, format="ipc"), origin)
         else:
-            codec = next((_CODECS[each] for each in _CODECS if magic.startswith(each)), None)
-            text = _in_utf8(TextFile(path, codec), hints.encoding, scratch)
+            text = _in_utf8(TextFile.at(path), hints.encoding, scratch)
             part = _open_text(database, text, hints, origin)
     partitions = {key: value for key, value in file.partitions.items() if not part.find(key)}
     types = part.types | dict.fromkeys(partitions, UNTYPED)
     return replace(part, types=types, partitions=partitions)
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(6)
 
 
 def _in_utf8(text: TextFile, encoding: str, scratch: Path) -> TextFile:

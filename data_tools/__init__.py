@@ -1,0 +1,1 @@
+"""Scripts that know one public source's format, and the log generator."""
