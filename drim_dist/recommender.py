@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,8 @@ __all__ = ["Recommender", "Request"]
 
 USERS_AT_ONCE = 16_384
 PLACES_AT_ONCE = 1 << 21
+ENCODED_AT_ONCE = 256
+"""On a CPU, few enough histories to stay in cache."""
 
 
 class Recommender:
@@ -97,18 +100,20 @@ class Recommender:
         """Each request's list as plain values, `item_id, score, interest`, with no table built."""
         users = self.vocabulary.match(requests)
         lists = self.rank(users, options.top_n, options)
-        listed = lists.rows >= 0
-        item_ids = self.model.item_ids.take(pa.array(lists.rows[listed])).to_pylist()
-        scores, interests = lists.scores[listed].tolist(), lists.interests[listed].tolist()
-        items = [
-            {"item_id": item_id, "score": score, "interest": interest}
-            for item_id, score, interest in zip(item_ids, scores, interests, strict=True)
+        item_ids = self.model.item_ids
+        answers = [
+            [
+                {"item_id": item_ids[row].as_py(), "score": score, "interest": interest}
+                for row, score, interest in zip(*columns, strict=True)
+                if row >= 0
+            ]
+            for columns in zip(*(array.tolist() for array in lists), strict=True)
         ]
         if options.explain:
             because = reasons(self.model, users.histories, lists).to_pylist()
-            items = [item | {"because": ids} for item, ids in zip(items, because, strict=True)]
-        ends = listed.sum(1).cumsum().tolist()
-        return [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+            for item, ids in zip(chain.from_iterable(answers), because, strict=True):
+                item["because"] = ids
+        return answers
 
     def rank(self, users: Users, top_n: int, options: ListOptions) -> Candidates:
         """Each user's list, in the model's rows. It is no wider than the catalogue."""
@@ -119,11 +124,14 @@ class Recommender:
         size = users_at_once(top_n)
         if len(users) <= size:
             return self._rank(users, top_n, options)
-        batches = (users.select(slice(start, start + size)) for start in range(0, len(users), size))
-        return Candidates.joined([self._rank(batch, top_n, options) for batch in batches])
+        return Candidates.joined([self._rank(each, top_n, options) for each in users.batches(size)])
 
     def interests(self, users: Users) -> Interests:
         """The users' vectors. A user with no known item has no active interest."""
+        size = ENCODED_AT_ONCE if self.device == "cpu" else USERS_AT_ONCE
+        if len(users) > size:
+            parts = [self.interests(batch) for batch in users.batches(size)]
+            return Interests(*map(np.concatenate, zip(*parts, strict=True)))
         found = self.model.interests(users.histories, users.profiles, users.user_rows, self.device)
         return Interests(found.vectors, found.active & (users.histories.lengths > 0)[:, None])
 
@@ -149,7 +157,7 @@ class Recommender:
             lists = diversified(self.index, queries, top_n, *variety)
         else:
             lists = self.index.search(queries, top_n)
-        if len(strangers := np.flatnonzero(users.histories.lengths == 0)):
+        if len(strangers := (users.histories.lengths == 0).nonzero()[0]):
             lists.put(strangers, self.popularity.lists(excluded.select(strangers), top_n))
         return lists
 

@@ -6,7 +6,7 @@ second visits every cluster with `q·c + reach |q| r` above that floor. All of a
 share the floor, so a weak one costs little. A filter lowers it, so lists are always refilled.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numba
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from drim_dist.ragged import Ragged
-from drim_dist.retrieval.merge import Candidates, merge_candidates
+from drim_dist.retrieval.merge import Candidates
 from drim_dist.retrieval.scan import ScanIndex
 from drim_dist.retrieval.search import Index, Probes, Queries, in_batches
 from drim_dist.retrieval.tiles import PANEL, TILE, score_panel
@@ -57,28 +57,27 @@ class ApproximateIndex:
         return in_batches(self._search, queries, top_n, batch_size, num_threads)
 
     def _search(self, queries: Queries, top_n: int) -> Candidates:
-        depth = max(top_n, TUNED_TOP_N)
-        first, visited = self.first_pass(queries, depth)
-        probes = self.second_probes(queries, first, visited)
-        second = self.items.search(replace(queries, probes=probes), depth)
-        return merge_candidates([first, second], top_n)
+        first, visits = self.first_pass(queries, max(top_n, TUNED_TOP_N))
+        return self.items.search(queries.following(self.widen(visits, queries, first)), top_n)
 
     def first_pass(self, queries: Queries, top_n: int) -> tuple[Candidates, np.ndarray]:
-        """The lists from the best clusters, and the mask `[B × K, panels]` of those visits."""
-        plain = Queries(queries.vectors, queries.active, Ragged.empty(len(queries)))
-        nearest = self._centres.search(plain, FIRST_PASS_CLUSTERS * -(-top_n // TUNED_TOP_N))
-        visited = np.zeros((queries.active.size, len(self._bounds)), np.uint32)
-        wanted = FIRST_PASS_ITEMS_A_PLACE * top_n + queries.excluded.lengths
-        _mark_nearest(visited, nearest.rows, nearest.interests, self.sizes, wanted)
-        floors = np.full(len(queries), -np.inf, np.float32)
-        probes = Probes(self._by_cluster(visited), floors)
-        return self.items.search(replace(queries, probes=probes), top_n), visited
+        """The lists from the best clusters, and a bit for each interest and cluster visited."""
+        seen = queries.excluded
+        unfiltered = Queries(queries.vectors, queries.active, seen.last(0))
+        nearest = self._centres.search(unfiltered, FIRST_PASS_CLUSTERS * -(-top_n // TUNED_TOP_N))
+        visits = np.zeros((queries.active.size, len(self._bounds)), np.uint32)
+        wanted = FIRST_PASS_ITEMS_A_PLACE * top_n + seen.lengths
+        _mark_nearest(visits, nearest.rows, nearest.interests, self.sizes, wanted)
+        return self.items.search(queries.following(Probes(self._by_cluster(visits))), top_n), visits
 
-    def second_probes(self, queries: Queries, first: Candidates, visited: np.ndarray) -> Probes:
+    def widen(self, visits: np.ndarray, queries: Queries, first: Candidates) -> Probes:
+        """Add the clusters within reach. Scanning the first again costs less than a merge."""
         floors = first.scores[:, -1].copy()
         vectors = np.ascontiguousarray(queries.vectors, np.float32)
-        promising = _within_reach(self._bounds, vectors, np.flatnonzero(queries.active), floors)
-        return Probes(self._by_cluster(promising & ~visited), floors)
+        _mark_within_reach(
+            visits, self._bounds, vectors, queries.active.ravel().nonzero()[0], floors
+        )
+        return Probes(self._by_cluster(visits), floors)
 
     def _by_cluster(self, visits: np.ndarray) -> Ragged:
         visitors, offsets = _transpose(visits)
@@ -106,12 +105,15 @@ def _mark_nearest(
 
 
 @numba.njit(nogil=True, cache=True)
-def _within_reach(
-    bounds: np.ndarray, vectors: np.ndarray, active: np.ndarray, floors: np.ndarray
-) -> np.ndarray:
-    """A bit for each interest and cluster: whether `[q, |q|] · [c, reach r]` reaches the floor."""
-    num_users, num_interests, dimension = vectors.shape
-    visits = np.zeros((num_users * num_interests, len(bounds)), np.uint32)
+def _mark_within_reach(
+    visits: np.ndarray,
+    bounds: np.ndarray,
+    vectors: np.ndarray,
+    active: np.ndarray,
+    floors: np.ndarray,
+) -> None:
+    """Visit the clusters where `[q, |q|] · [c, reach r]` reaches the user's floor."""
+    _, num_interests, dimension = vectors.shape
     tile, tile_floors = np.zeros((TILE, dimension + 1), np.float32), np.zeros(TILE, np.float32)
     scores = np.empty((len(bounds), TILE, PANEL), np.float32)
     hits = np.empty((len(bounds), TILE), np.uint32)
@@ -128,8 +130,7 @@ def _within_reach(
             score_panel(bounds, panel, tile, tile_floors, scores, hits, panel)
         for q, query in enumerate(queries):
             for panel in range(len(bounds)):
-                visits[query, panel] = hits[panel, q]
-    return visits
+                visits[query, panel] |= hits[panel, q]
 
 
 @numba.njit(nogil=True, cache=True)

@@ -17,12 +17,28 @@ class Filters(NamedTuple):
 
 
 def make_filters(excluded: Ragged, allowed: np.ndarray | None = None) -> Filters:
-    by_user_and_row = np.sort((excluded.owners() << 32) + excluded.flat())
-    offsets = np.concatenate([[0], excluded.lengths.cumsum()])
+    rows = np.asarray(excluded.values, np.int32)
     everything = np.empty(0, bool)
     return Filters(
-        by_user_and_row.astype(np.int32), offsets, everything if allowed is None else allowed
+        *_sort_each(rows, excluded.starts, excluded.ends),
+        everything if allowed is None else allowed,
     )
+
+
+@numba.njit(nogil=True, cache=True)
+def _sort_each(
+    values: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    for user in range(len(starts)):
+        offsets[user + 1] = offsets[user] + ends[user] - starts[user]
+    ascending = np.empty(offsets[-1], np.int32)
+    for user in range(len(starts)):
+        own = ascending[offsets[user] : offsets[user + 1]]
+        for at in range(len(own)):
+            own[at] = values[starts[user] + at]
+        own.sort()
+    return ascending, offsets
 
 
 @numba.njit(inline="always")

@@ -22,11 +22,10 @@ from drim_dist.retrieval.faiss_index import Clustering, has_faiss
 from drim_dist.retrieval.merge import Candidates, merge_candidates
 from drim_dist.retrieval.scan import ScanIndex
 from drim_dist.retrieval.search import Queries
-from drim_dist.retrieval.tiles import PANEL
 
 INDEX_FILE = "index.safetensors"
 FORMAT_VERSION = 1
-TARGET_RECALL = 0.995
+TARGET_RECALL = 0.997
 CLUSTERS_PER_ROOT = 2
 """n items get this many times √n clusters."""
 SAMPLE_PER_CLUSTER = 64
@@ -127,10 +126,8 @@ def _least_reach(items: _Slices, users: Queries, exact: Candidates) -> float:
 def _measured(partition: Partition, items: _Slices, users: Queries, exact: np.ndarray) -> Partition:
     index = ApproximateIndex(partition, items)
     recall = _among(exact, index.search(users, TUNED_TOP_N).rows)[exact >= 0].mean()
-    first, visited = index.first_pass(users, TUNED_TOP_N)
-    first_visits = (visited[..., None] >> np.arange(PANEL, dtype=np.uint32) & 1).sum(0).ravel()
-    visits = index.second_probes(users, first, visited).queries.lengths
-    scanned = (visits + first_visits[: len(visits)]) @ index.sizes
+    first, visits = index.first_pass(users, TUNED_TOP_N)
+    scanned = index.widen(visits, users, first).queries.lengths @ index.sizes
     share = scanned / (users.active.sum() * len(partition.clusters))
     return replace(partition, recall=float(recall), share_scanned=float(share))
 

@@ -22,6 +22,9 @@ BLOCK = 20
 USERS_IN_CACHE = 256
 NO_KEY = np.iinfo(np.int64).min
 
+Route = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The values, starts and ends of `Probes.queries`."""
+
 
 class Items(NamedTuple):
     """Item vectors in panels, cluster after cluster."""
@@ -70,38 +73,47 @@ class ScanIndex:
         return in_batches(self._everything, queries, top_n, USERS_IN_CACHE, torch.get_num_threads())
 
     def _everything(self, queries: Queries, top_n: int) -> Candidates:
-        active = np.flatnonzero(queries.active).astype(np.int32)
+        active = queries.active.ravel().nonzero()[0].astype(np.int32)
         starts = np.zeros(len(self.items.offsets) - 1, np.int64)
-        floors = np.full(len(queries), -np.inf, np.float32)
-        probes = Probes(Ragged(active, starts, starts + len(active)), floors)
-        return self._follow(queries, probes, top_n)
+        return self._follow(queries, Probes(Ragged(active, starts, starts + len(active))), top_n)
 
     def _follow(self, queries: Queries, probes: Probes, top_n: int) -> Candidates:
-        shape = (len(queries), top_n)
-        heaps = Heaps(np.full(shape, NO_KEY), np.full(shape, -1, np.int32), probes.floors.copy())
         visits, filters = probes.queries, make_filters(queries.excluded, queries.allowed)
         vectors = np.ascontiguousarray(queries.vectors, np.float32)
-        _scan(self.items, vectors, visits.values, visits.starts, visits.ends, filters, heaps)
-        return _ranked(heaps)
-
-
-def _ranked(heaps: Heaps) -> Candidates:
-    rows = (~heaps.keys & LOW_BITS).astype(np.int32)
-    scores = ordered_bits((heaps.keys >> 32).astype(np.int32)).view(np.float32)
-    found = Candidates(rows, scores, heaps.interests).keeping(heaps.keys != NO_KEY)
-    return found.reordered(np.argsort(~heaps.keys))
+        floors = probes.floors if probes.floors is not None else np.empty(0, np.float32)
+        route = (visits.values, visits.starts, visits.ends)
+        return Candidates(*_search(self.items, vectors, route, floors, filters, top_n))
 
 
 @numba.njit(nogil=True, cache=True)
-def _scan(
+def _search(
     items: Items,
     vectors: np.ndarray,
-    visitors: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
+    route: Route,
+    floors: np.ndarray,
     filters: Filters,
-    heaps: Heaps,
-) -> None:
+    top_n: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, scores and interests of `Candidates`."""
+    shape = (len(vectors), top_n)
+    rising = floors.copy() if len(floors) else np.full(len(vectors), -np.inf, np.float32)
+    heaps = Heaps(np.full(shape, NO_KEY), np.full(shape, -1, np.int32), rising)
+    _scan(items, vectors, route, filters, heaps)
+    rows, scores = np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
+    for user in range(len(vectors)):
+        keys, interests = heaps.keys[user], heaps.interests[user]
+        for last in range(top_n - 1, -1, -1):
+            worst, interest = keys[0], interests[0]
+            _replace_worst(keys, interests, last, keys[last], interests[last])
+            interests[last] = interest
+            if worst != NO_KEY:
+                rows[user, last], scores[user, last] = ~worst & LOW_BITS, _score_of(worst)
+    return rows, scores, heaps.interests
+
+
+@numba.njit(nogil=True, cache=True)
+def _scan(items: Items, vectors: np.ndarray, route: Route, filters: Filters, heaps: Heaps) -> None:
+    visitors, starts, ends = route
     num_interests = vectors.shape[1]
     queries = vectors.reshape(-1, vectors.shape[2])
     tile, floors = np.zeros((TILE, queries.shape[1]), np.float32), np.zeros(TILE, np.float32)
@@ -112,6 +124,8 @@ def _scan(
 
     for cluster in range(len(starts)):
         end = ends[cluster]
+        if end == starts[cluster]:
+            continue
         for block in range(items.offsets[cluster], items.offsets[cluster + 1], BLOCK):
             num_panels = min(BLOCK, items.offsets[cluster + 1] - block)
             for first in range(starts[cluster], end, TILE):
@@ -162,17 +176,24 @@ def _offer(
         winners[place] = -1
         key = (_ordered_bits(np.float32(scores[place]).view(np.int32)) << 32) | (~row & LOW_BITS)
         if key > keys[0] and is_eligible(row, excluded, filters.allowed):
-            _replace_worst(keys, interests, key, interest)
+            _replace_worst(keys, interests, len(keys), key, interest)
     if keys[0] != NO_KEY:
-        heaps.floors[user] = np.int32(_ordered_bits(keys[0] >> 32)).view(np.float32)
+        heaps.floors[user] = _score_of(keys[0])
 
 
 _ordered_bits = numba.njit(inline="always")(ordered_bits)
 
 
 @numba.njit(inline="always")
-def _replace_worst(keys: np.ndarray, interests: np.ndarray, key: int, interest: int) -> None:
-    place, child, last = 0, 1, len(keys) - 1
+def _score_of(key: int) -> np.float32:
+    return np.int32(_ordered_bits(key >> 32)).view(np.float32)
+
+
+@numba.njit(inline="always")
+def _replace_worst(
+    keys: np.ndarray, interests: np.ndarray, size: int, key: int, interest: int
+) -> None:
+    place, child, last = 0, 1, size - 1
     while child <= last:
         child += keys[min(child + 1, last)] < keys[child]
         if keys[child] >= key:

@@ -18,7 +18,7 @@ class Probes:
 
     queries: Ragged
     """For each cluster, the interests that visit it, as `user * K + interest`, ascending."""
-    floors: np.ndarray
+    floors: np.ndarray | None = None
     """For each user, the score below which nothing is wanted."""
 
 
@@ -45,6 +45,9 @@ class Queries:
             active=self.active[users],
             excluded=self.excluded.select(users),
         )
+
+    def following(self, probes: Probes) -> Self:
+        return type(self)(self.vectors, self.active, self.excluded, self.allowed, probes)
 
     def by_interest(self) -> Self:
         """B × K users with one interest each."""

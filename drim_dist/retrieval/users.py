@@ -1,7 +1,8 @@
 """Users as a model sees them, from a caller's own ids or from any prepared dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +46,9 @@ class Users:
             self.user_rows[which],
             self.unwanted.select(which),
         )
+
+    def batches(self, size: int) -> list[Self]:
+        return [self.select(slice(start, start + size)) for start in range(0, len(self), size)]
 
     def excluded(self, keep_seen: bool) -> Ragged:
         if keep_seen:
@@ -105,14 +109,15 @@ def check_shares_items(dataset: Dataset, vocabulary: Vocabulary) -> None:
 
 
 def _known(index: IdIndex, lists: Sequence[Sequence[Any]]) -> Ragged:
+    """The rows of the ids that `index` holds."""
     for each in lists:
-        if isinstance(each, str | bytes) or not isinstance(each, Iterable):
+        if isinstance(each, str | bytes) or not isinstance(each, Sized):
             raise InputError(f"{each!r} is not a list of item ids. Pass [{each!r}].")
-    if not (ids := [value for each in lists for value in each]):
-        return Ragged.empty(len(lists))
-    rows = index.rows(ids)
-    found = Ragged.from_lengths(rows, np.array([len(each) for each in lists], np.int64))
-    return found if rows.min() >= 0 else found.known()
+    offsets = np.array([0, *accumulate(map(len, lists))])
+    if not offsets[-1]:
+        return Ragged.from_offsets(np.empty(0, np.int32), offsets)
+    found = Ragged.from_offsets(index.rows([value for each in lists for value in each]), offsets)
+    return found if found.values.min() >= 0 else found.known()
 
 
 def _feature_names(profile: Mapping[str, Any]) -> list[str]:

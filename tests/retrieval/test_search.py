@@ -1,5 +1,7 @@
 """One contract for every exact index."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -37,7 +39,7 @@ every_index = pytest.mark.parametrize(
 def test_uneven_shards_and_the_merge_equal_brute_force(make, problem, cuts):
     items, queries, top_n = problem
     bounds = [0, *sorted(int(cut * len(items)) for cut in cuts), len(items)]
-    shards = [make(items[a:b], a) for a, b in zip(bounds, bounds[1:], strict=False)]
+    shards = [make(items[a:b], a) for a, b in pairwise(bounds)]
     index = ShardedIndex(shards) if cuts else shards[0]
     assert entries(index.search(queries, top_n)) == brute_force(items, queries, top_n)
 
