@@ -78,12 +78,15 @@ class Row:
     limit: str = ""
     """From `of_arithmetic_limit` or `of_memory_limit`."""
     note: str = ""
+    is_score: bool = False
+    """More is better, as for a rate."""
 
     @property
     def ratio(self) -> float | None:
         if self.theirs is None:
             return None
-        return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
+        more_is_better = self.is_score or self.unit.endswith("/s")
+        return self.ours / self.theirs if more_is_better else self.theirs / self.ours
 
 
 @dataclass(frozen=True)
@@ -212,7 +215,7 @@ def main(run: Callable[[Bench], Iterable[Row]]) -> None:
     add("--scale", type=float, default=1.0, help="the share of the full size to run")
     add("--data-root", type=Path, help="a folder of real logs, such as beauty/events.parquet")
     add("--work", type=Path, default=ROOT / "out/benchmarks", help="keeps generated data")
-    add("--skip-peers", action="store_true", help="skip peers that need their own environment")
+    add("--skip-peers", action="store_true", help="skip peers that take minutes to set up")
     add("--json", action="store_true", help="print the rows as JSON")
     flags = parser.parse_args()
     data_root = flags.data_root and flags.data_root.absolute()
