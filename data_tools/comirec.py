@@ -13,7 +13,7 @@ ITEMS = "SELECT item::BIGINT AS item_id, category FROM source"
 
 @command(into=app)
 def comirec(files: list[str], out: OutOption, categories: str | None = None) -> Result:
-    """Join the train, valid and test files into events.parquet. --categories gives items.parquet."""
+    """Join the train, valid and test files as events.parquet; --categories is items.parquet."""
     events, items = Location(out) / "events.parquet", Location(out) / "items.parquet"
     result = {"events": convert(files, events, EVENTS, column_names=("user", "item", "place"))}
     if categories:

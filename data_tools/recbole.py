@@ -1,7 +1,7 @@
 """RecBole's atomic files: NAME.inter, NAME.item and NAME.user."""
 
-from drim_dist.data import sql
 from drim_dist.cli.app import OutOption, Result, command, new_app, run
+from drim_dist.data import sql
 from drim_dist.data.conversion import convert
 from drim_dist.storage import Location
 

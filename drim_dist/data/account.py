@@ -3,7 +3,7 @@
 from typing import Any
 
 DROPPED = {
-    "blank": "blank",
+    "blank": "are blank",
     "where": "do not meet --where",
     "no_user": "have no user",
     "no_item": "have no item",
@@ -54,6 +54,7 @@ def _feature_lines(title: str, report: dict[str, Any]) -> list[str]:
         for each in report["columns"]
     ]
     return [
-        f"{title:<9}{report['described']:,} have {report['values']:,} values of {', '.join(columns)}",
+        f"{title:<9}{report['described']:,} have {report['values']:,} values of "
+        + ", ".join(columns),
         *(f"{'':<9}not using {column}: {reason}" for column, reason in report["skipped"].items()),
     ]

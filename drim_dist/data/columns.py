@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from drim_dist.errors import InputError
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """A name without its letter case, punctuation, RecBole type or bracketed remark."""
     bare = re.sub(r":(token|float)(_seq)?$|\(.*\)$", "", name.strip().lower())
@@ -37,6 +39,8 @@ class Role:
         return found[0] if found else None
 
 
+POSITIONS = ("position", "pos", "seq", "sequence", "step")
+"""Columns that order events, and never hold dates."""
 _ID = "(id|no|nr|number|code|key|idx|uuid)"
 USER = Role(
     "user",
@@ -56,9 +60,10 @@ TIME = Role(
     "time",
     (
         r"(event|unix)?(timestamp|datetime)(utc|ms)?|ts|eventtime|unix(review)?time",
-        r".*(timestamp|(?<!life)(?<!dwell)time|(?<!up)(?<!candi)date).*|tdat|dt|when"
+        r"(?!life|dwell|watch|play|run|lead|birth|update$|candidate$).*(timestamp|time|date)(utc|ms)?"
+        r"|(date|time)(added|created|of.*)|tdat|dt"
         r"|(created|occurred|purchased|ordered|viewed|clicked)(at|on)",
-        r"position|pos|seq|sequence|step|day",
+        "|".join((*POSITIONS, "day")),
     ),
 )
 CATEGORY = Role(

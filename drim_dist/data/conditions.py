@@ -11,10 +11,12 @@ from drim_dist.data.sources import Source
 from drim_dist.data.vocabulary import NULLS_AMONG_NUMBERS
 from drim_dist.errors import InputError
 
-_PATTERNS = {
-    "HUGEINT": r"[-+]?(0|[1-9]\d{0,30})",
-    "DOUBLE": r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
-    "BOOLEAN": r"(?i)true|false",
+_READERS = {
+    r"[-+]?(0|[1-9]\d{0,30})": "TRY_CAST({} AS HUGEINT)",
+    # A comma before exactly three digits might mark thousands, so that column stays text.
+    r"[-+]?(0|[1-9]\d*)(,(\d\d?|\d{4,}))?": "TRY_CAST(replace({}, ',', '.') AS DOUBLE)",
+    r"(?i)true|false": "TRY_CAST({} AS BOOLEAN)",
+    r"(?i)[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf)": "TRY_CAST({} AS DOUBLE)",
 }
 
 
@@ -46,14 +48,12 @@ class Condition:
             return alias
         value = f"trim({alias})"
         present = f"FROM log WHERE {value} NOT IN {sql.literals([*NULLS_AMONG_NUMBERS, column])}"
-        misfits = {}
-        for kind, pattern in _PATTERNS.items():
+        for pattern, reader in _READERS.items():
             fits = f"regexp_full_match({value}, {sql.literal(pattern)})"
             query = f"SELECT rowid, {value} {present} AND NOT {fits} LIMIT 1"
-            misfits[kind] = sql.first_row(database, query)
-            if not misfits[kind]:
-                return f"TRY_CAST({value} AS {kind})"
-        row, text = misfits["DOUBLE"]
+            if not (misfit := sql.first_row(database, query)):
+                return reader.format(value)
+        row, text = misfit
         place = self.source.place_of(row)
         self._notes.append(f" The column {column!r} is text, since {place} holds {text!r}.")
         return f"nullif({value}, '')"

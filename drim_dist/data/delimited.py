@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from drim_dist.data import sql
 from drim_dist.data.columns import ITEM, USER, folded
@@ -19,6 +20,7 @@ SEPARATORS = ("\t", "::", ";", ",", "|", "\x01", " ")
 """In order of preference, where several divide the lines equally well."""
 
 _HEADER_WITHIN = 30
+_ID_NAME = re.compile("|".join(USER.tiers + ITEM.tiers))
 _UNIT = "\x1f"
 
 
@@ -55,22 +57,31 @@ class Layout:
     def line_of(self, row: int, lines: Iterable[str]) -> int:
         """The line of a row, which blank lines and quoted line breaks push down."""
         rows = _rows(islice(lines, self.num_leading_lines, None), self.separator)
-        line, _ = next(islice(rows, row, None), (row + 1, None))
-        return self.num_leading_lines + line
+        found = next(islice(rows, row, None), None)
+        return self.num_leading_lines + (found.first_line if found else row + 1)
+
+
+class _Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
 
 
 def find_layout(lines: list[str], hints: Hints, origin: str) -> Layout:
     """Work out the layout from a file's first lines."""
-    separator = hints.separator or max(SEPARATORS, key=lambda each: _fit(lines, each, hints))
-    rows = [(line, cells) for line, cells in _rows(lines, separator) if "".join(cells).strip()]
+    head = "".join(lines)
+    present = [each for each in SEPARATORS if each in head] or [","]
+    separator = hints.separator or max(present, key=lambda each: _fit(lines, each, hints))
+    rows = [row for row in _rows(lines, separator) if "".join(row.cells).strip()]
     if not rows:
         raise InputError(f"{origin} holds no rows. Check the export that wrote it.")
-    header = _find_header([cells for _, cells in rows], hints)
+    header = _find_header([row.cells for row in rows], hints)
     if header is None:
-        line, cells = rows[0]
-        names, num_leading_lines = [""] * len(cells), line - 1
+        width = max(len(row.cells) for row in rows)
+        first = next((row for row in rows if not _is_title(row.cells, width)), rows[0])
+        names, num_leading_lines = [""] * len(first.cells), first.first_line - 1
     else:
-        num_leading_lines, names = rows[header]
+        names, num_leading_lines = rows[header].cells, rows[header].last_line
     if hints.column_names and len(hints.column_names) != len(names):
         raise InputError(
             f"--column-names gives {len(hints.column_names)} names, but {origin} has "
@@ -80,21 +91,24 @@ def find_layout(lines: list[str], hints: Hints, origin: str) -> Layout:
     return Layout(separator, columns, num_leading_lines, header is not None)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the number of its last line."""
+def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
     # The csv module takes only separators of one character.
     reader = csv.reader((line.replace(separator, _UNIT) for line in lines), delimiter=_UNIT)
+    line = 1
     try:
         for cells in reader:
             if cells:
-                yield reader.line_num, [cell.replace(_UNIT, separator) for cell in cells]
+                yield _Row(
+                    line, reader.line_num, [each.replace(_UNIT, separator) for each in cells]
+                )
+            line = reader.line_num + 1
     except csv.Error:  # An unclosed quote, which DuckDB will report with its line.
         return
 
 
 def _fit(lines: list[str], separator: str, hints: Hints) -> tuple[int, int]:
     """How well a separator divides the lines: into a known header, and into equal rows."""
-    rows = [cells for _, cells in _rows(lines, separator) if len(cells) > 1]
+    rows = [row.cells for row in _rows(lines, separator) if len(row.cells) > 1]
     num_known = max((_num_known(cells, hints) for cells in rows[:_HEADER_WITHIN]), default=0)
     num_equal = max(Counter(map(len, rows)).values(), default=0)
     # Spaces also divide the words of a title, a header or a date.
@@ -103,8 +117,8 @@ def _fit(lines: list[str], separator: str, hints: Hints) -> tuple[int, int]:
 
 def _num_known(cells: list[str], hints: Hints) -> int:
     expected = {folded(each) for each in hints.expected if not each.isdecimal()}
-    known = {*USER.candidates(cells), *ITEM.candidates(cells)}
-    return len(known | {cell for cell in cells if folded(cell) in expected})
+    words = set(map(folded, cells))
+    return sum(word in expected or bool(_ID_NAME.fullmatch(word)) for word in words)
 
 
 def _find_header(rows: list[list[str]], hints: Hints) -> int | None:
@@ -124,6 +138,10 @@ def _find_header(rows: list[list[str]], hints: Hints) -> int | None:
 
 def _is_full(cells: list[str], width: int) -> bool:
     return sum(bool(cell.strip()) for cell in cells) > width / 2
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    return not _is_full(cells, width) and bool(re.match(r"[^\W\d]{2,}[\s=:]|#", cells[0] + " "))
 
 
 def _has_number(cells: list[str]) -> bool:

@@ -24,6 +24,7 @@ MAX_VALUES_PER_CELL = 32
 _MAX_MEAN_CHARS = 60
 _MIN_OWNERS_TO_JUDGE = 20
 _FRACTION = r"[-+]?\p{Sc}?\d*[.,]\d*[1-9]\d*"
+_GAPS = (*NULLS, "NaN", "nan", "n/a", "N/A")
 _PROSE = ("title", "name", "description", "url", "imurl", "image", "email")
 
 
@@ -112,7 +113,7 @@ class FeatureTable:
         if not found:
             raise InputError(
                 f"{self.source.origin} has no categorical column (left out: {skipped or 'none'}). "
-                f"Choose columns with {self.request.columns_flag}, or leave out {self.request.flag}."
+                f"Choose some with {self.request.columns_flag}, or leave out {self.request.flag}."
             )
         category = self.category or (CATEGORY.candidates(list(found)) or list(found))[0]
         features, categories = _joined(found, category, len(ids))
@@ -165,7 +166,7 @@ class FeatureTable:
                         JOIN owners ON keys.row = owners.row WHERE owner >= 0
                     )
                 )
-            ) WHERE value NOT IN {sql.literals([*NULLS, "NaN", "nan"])} GROUP BY owner, value
+            ) WHERE value NOT IN {sql.literals(_GAPS)} GROUP BY owner, value
         """)
         return None if is_chosen else self._unfitness(column)
 

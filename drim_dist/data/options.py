@@ -60,8 +60,10 @@ class PrepareOptions(Options):
     """Keep only each user's latest N events, so that a bot cannot dominate."""
     min_count: int = Field(5, ge=1, title="N")
     """Drop users and items with fewer events, until none is left to drop. 1 keeps everything."""
-    max_bad_share: float = Field(0.3, ge=0, le=1, title="SHARE")
-    """Stop if a larger share of the rows has no user, item or time."""
+    max_anonymous_share: float = Field(0.4, ge=0, le=1, title="SHARE")
+    """Stop if a larger share of the rows has no user. Below it, they are dropped."""
+    max_bad_share: float = Field(0.1, ge=0, le=1, title="SHARE")
+    """Likewise for rows that have no item, and for rows that have no time."""
 
     items: Any = Field(None, title="FILE")
     """Attributes of items. Items listed here that have no events join the catalogue."""

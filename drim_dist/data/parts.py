@@ -25,7 +25,12 @@ UNTYPED = "UNTYPED"
 """The type of text that may stand for numbers, as in a CSV file."""
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_NUM_HEAD_LINES = 100
+_REMEDIES = {
+    "unicode": "Pass its --encoding, such as cp1252, or save it as UTF-8",
+    "invalid state": "Save it with one kind of line end, and with no stray quotes",
+    "number of columns": "Give that line as many cells as the others, or delete it",
+}
+_NUM_HEAD_LINES = 60
 _MAX_LINE_CHARS = 2_000_000
 
 
@@ -84,10 +89,8 @@ def reading(origin: str) -> Iterator[None]:
     except duckdb.OutOfMemoryException:
         raise
     except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
-        is_encoding = isinstance(error, UnicodeError) or "unicode" in str(error).lower()
-        remedy = (
-            "Save it as UTF-8, or pass --encoding" if is_encoding else "Mend it, or leave it out"
-        )
+        said = f"{type(error).__name__} {error}".lower()
+        remedy = next((_REMEDIES[sign] for sign in _REMEDIES if sign in said), "Mend it")
         raise InputError(f"Cannot read {origin}: {sql.complaint(error)}. {remedy}.") from None
 
 
@@ -151,7 +154,7 @@ def _open_text(database: sql.Database, text: TextFile, hints: Hints, origin: str
             f"{origin} is not Parquet, Arrow, or text in {hints.encoding}. Unpack an archive, save "
             "a workbook as CSV, or pass --encoding (utf-16 for a spreadsheet's Unicode text)."
         )
-    if head.removeprefix("[").lstrip().startswith("{"):
+    if head.removeprefix("[").lstrip().startswith("{") or '\n{"' in head[:200]:
         return _open_json(database, text, origin)
     layout = find_layout(lines, hints, origin)
     relation = f"read_csv({text.arguments}, {layout.arguments})"

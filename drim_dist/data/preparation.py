@@ -82,7 +82,6 @@ def _discard_unfinished(folder: Location) -> None:
     if (folder / MANIFEST).exists():
         return
     for child in folder.children():
-        is_draft = child.name.startswith(".") and child.name.endswith(FILES)
-        if is_draft or child.name in (*FILES, ACCOUNT, _SCRATCH):
+        if child.name in (*FILES, ACCOUNT, _SCRATCH):
             child.remove()
     (folder / MARKER).remove()

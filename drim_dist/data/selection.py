@@ -1,5 +1,6 @@
 """From the rows of a log to its selected events, in order, with an account of the rest."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,13 @@ import duckdb
 import pyarrow as pa
 
 from drim_dist.data import sql
+from drim_dist.data.account import DROPPED
 from drim_dist.data.columns import ITEM, TIME, USER, Role, listed, named
 from drim_dist.data.conditions import Condition
 from drim_dist.data.delimited import Hints
 from drim_dist.data.events import CHUNK_SIZE, Chunk, Events
 from drim_dist.data.options import PrepareOptions, names
+from drim_dist.data.parts import reading
 from drim_dist.data.sources import Inputs, Source
 from drim_dist.data.times import ROW_ORDER, Clock, find_clock
 from drim_dist.data.vocabulary import NULLS_AMONG_NUMBERS, number_ids
@@ -22,12 +25,8 @@ from drim_dist.progress import say
 REASONS = ("kept", "blank", "where", "no_user", "no_item", "no_time", "unreadable_time", "window")
 """A row counts under the first reason that applies to it."""
 
-_FAULTY_COLUMN = {
-    "no_user": "user",
-    "no_item": "item",
-    "no_time": "time",
-    "unreadable_time": "time",
-}
+_DATE = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})(?![\d.-])")
+_A_FEW_ROWS = 3
 _MAX_UNREADABLE_SHARE = 0.01
 """More than this points to a misread format, and dropping those rows would bias the log."""
 
@@ -56,10 +55,10 @@ def select_events(
     time = f"{columns['time']!r} ({clock.description})" if "time" in columns else clock.description
     say(f"Users are in {columns['user']!r}, items in {columns['item']!r}, and times in {time}.")
     user_ids, item_ids = (
-        number_ids(source, "log", role, columns[role]) for role in ("user", "item")
+        number_ids(source, "log", role, columns[role], columns) for role in ("user", "item")
     )
     counts = _judge_rows(source, columns, clock, condition, options)
-    _check_faults(source, columns, counts, options.max_bad_share)
+    _check_faults(source, columns, counts, options)
     events = Events(
         scratch, len(user_ids), len(item_ids), _sorted_chunks(database, options.repeats)
     )
@@ -97,7 +96,7 @@ def _recognise(source: Source, role: Role, free: list[str], flag: str) -> str:
     if column := role.choose(free, flag, source.origin):
         return column
     if role is TIME:
-        dated = [each for each in free if source.type_of(each).startswith(("TIMESTAMP", "DATE"))]
+        dated = _dated(source, free) if source.has_header else []
         is_named = source.has_header or not all(each.startswith("column") for each in free)
         if dated or is_named or not free:
             return Role("time", (".*",)).choose(dated, flag, source.origin) or ""
@@ -111,6 +110,15 @@ def _recognise(source: Source, role: Role, free: list[str], flag: str) -> str:
         f"No column of {source.origin} has a usual name for the {role.noun}: it has "
         f"{listed(source.columns)}. Choose one with {flag}."
     )
+
+
+def _dated(source: Source, columns: list[str]) -> list[str]:
+    """The columns whose first value looks like a date, whatever they are called."""
+    part = source.parts[0]
+    values = "".join(f"{part.expression(each)}::VARCHAR, " for each in columns)
+    with reading(part.origin):
+        firsts = sql.first_row(source.database, f"SELECT {values} 0 FROM {part.relation} LIMIT 1")
+    return [each for each, text in zip(columns, firsts, strict=False) if _DATE.match(text or "")]
 
 
 def _judge_rows(
@@ -179,26 +187,27 @@ def _is_outside_window(clock: Clock, options: PrepareOptions) -> str:
 
 
 def _check_faults(
-    source: Source, columns: dict[str, str], counts: dict[str, int], max_bad_share: float
+    source: Source, columns: dict[str, str], counts: dict[str, int], options: PrepareOptions
 ) -> None:
     num_rows = source.num_rows - counts["blank"] - counts["where"]
-    num_bad = sum(counts[reason] for reason in _FAULTY_COLUMN)
-    if counts["unreadable_time"] > _MAX_UNREADABLE_SHARE * num_rows:
-        reason, num_bad, fault = "unreadable_time", counts["unreadable_time"], "an unreadable time"
-        remedy = "Mend them, or pass --time-format with a strptime format or `number`."
-    elif num_bad > max_bad_share * num_rows:
-        reason, fault = max(_FAULTY_COLUMN, key=counts.__getitem__), "no user, item or time"
-        remedy = f"Check the columns, or raise --max-bad-share from {max_bad_share} to drop them."
-    else:
-        return
-    role, database = _FAULTY_COLUMN[reason], source.database
-    query = f"SELECT min(_position) FROM judged WHERE reason = {REASONS.index(reason)}"
-    (row,) = sql.first_row(database, query)
-    (value,) = sql.first_row(database, f"SELECT {role}::VARCHAR FROM log WHERE rowid = {row}")
-    raise InputError(
-        f"{num_bad:,} of {num_rows:,} rows have {fault}. One is at {source.place_of(row)}, where "
-        f"the column {columns[role]!r} holds {repr(value[:80]) if value else 'nothing'}. {remedy}"
-    )
+    anonymous = (options.max_anonymous_share, "raise --max-anonymous-share to drop them")
+    bad = (options.max_bad_share, "raise --max-bad-share to drop them")
+    unreadable = (_MAX_UNREADABLE_SHARE, "pass --time-format with a strptime format or `number`")
+    limits = {"no_user": anonymous, "no_item": bad, "no_time": bad, "unreadable_time": unreadable}
+    for reason, (share, remedy) in limits.items():
+        is_few = share > 0 and reason.startswith("no_") and counts[reason] <= _A_FEW_ROWS
+        if counts[reason] <= share * num_rows or is_few:
+            continue
+        role, database = reason.partition("_")[2], source.database
+        query = f"SELECT min(_position) FROM judged WHERE reason = {REASONS.index(reason)}"
+        (row,) = sql.first_row(database, query)
+        (value,) = sql.first_row(database, f"SELECT {role}::VARCHAR FROM log WHERE rowid = {row}")
+        raise InputError(
+            f"{counts[reason]:,} of {num_rows:,} rows {DROPPED[reason]}, and the limit is "
+            f"{share:.0%}. The first is at {source.place_of(row)}, where the column "
+            f"{columns[role]!r} holds {repr(value[:80]) if value else 'nothing'}. "
+            f"Mend them, or {remedy}."
+        )
 
 
 def _sorted_chunks(database: sql.Database, repeats: str) -> Iterator[Chunk]:

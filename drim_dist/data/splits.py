@@ -89,10 +89,10 @@ def time_cutoffs(events: Events, clock: Clock, options: PrepareOptions) -> tuple
         validation_from = _start_of_last(earlier, VALIDATION_SHARE_OF_TIME_SPLIT)
     if not times[0] < validation_from < test_from <= times[-1]:
         raise InputError(
-            f"--split time needs events before validation ({options.validation_from or clock.show(validation_from)}), "
-            f"and then from the test on ({options.test_from or clock.show(test_from)}), but the log runs from "
-            f"{clock.show(times[0])} to {clock.show(times[-1])}. Pass --validation-from and a "
-            "later --test-from within that range, or another --split."
+            f"--split time would start validation at {clock.show(validation_from)} and the test at "
+            f"{clock.show(test_from)}, but the log runs from {clock.show(times[0])} to "
+            f"{clock.show(times[-1])}. Pass --validation-from and a later --test-from within "
+            "that range, or another --split."
         )
     return validation_from, test_from
 

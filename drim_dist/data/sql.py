@@ -55,6 +55,15 @@ def column(database: Database, query: str) -> pa.Array:
 def complaint(error: Exception) -> str:
     """DuckDB's message on one line, without its advice on options that our users cannot pass."""
     text = str(error).split("Error: ", 1)[-1]
-    for advice in ("Possible fixes", "Possible Solution", "\nLINE ", "\n\n", "Try increasing"):
+    for advice in (
+        "Possible fixes",
+        "Possible Solution",
+        "\nLINE ",
+        "\n\n",
+        "Candidate b",
+        "Try increasing",
+    ):
         text = text.partition(advice)[0]
-    return "; ".join(line.strip()[:200] for line in text.splitlines() if line.strip()).rstrip(". ")
+    return "; ".join(line.strip(" .!")[:200] for line in text.splitlines() if line.strip()).rstrip(
+        ". "
+    )

@@ -8,7 +8,7 @@ from typing import Literal
 import duckdb
 
 from drim_dist.data import sql
-from drim_dist.data.columns import TIME, folded
+from drim_dist.data.columns import POSITIONS, folded
 from drim_dist.data.options import PrepareOptions
 from drim_dist.data.sources import Source
 from drim_dist.errors import InputError
@@ -16,6 +16,7 @@ from drim_dist.errors import InputError
 _SAMPLE_SIZE = 2_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICRO = 1_000_000
+_MIN, _MAX = -2_208_988_800 * _MICRO, 10**10 * _MICRO
 
 _NUMERIC_DATES = {
     "dmy": ("%d/%m/%y", "%d/%m/%Y"),
@@ -95,7 +96,7 @@ def find_clock(source: Source, column: str, options: PrepareOptions) -> Clock:
         f"CREATE TABLE sample AS SELECT time FROM log WHERE rowid % {step} = 0 "
         "AND trim(time::VARCHAR) <> ''"
     )
-    is_position = TIME.tiers[-1].split("|").count(folded(column)) > 0
+    is_position = folded(column) in POSITIONS
     if options.time_format == "number":
         return _numbers(database, kind)
     if options.time_format:
@@ -148,9 +149,6 @@ def _timestamps(expression: str, description: str) -> Clock:
     """Years outside 1900 to 2286 are a database's stand-ins for no date, or misread ones."""
     checked = f"nullif(nullif(least(greatest({expression}, {_MIN}), {_MAX}), {_MIN}), {_MAX})"
     return Clock("timestamp", checked, description)
-
-
-_MIN, _MAX = -2_208_988_800 * _MICRO, 10**10 * _MICRO
 
 
 def _numbers(database: sql.Database, kind: str) -> Clock:
@@ -239,8 +237,8 @@ def _settle_order(source: Source, column: str, orders: dict[str, str]) -> str:
         )
     if unclear := example(f"least({', '.join(possible)}) <> greatest({', '.join(possible)})"):
         raise InputError(
-            f"The column {column!r} does not show which part of {unclear} is the day and which "
-            f"the month. Pass --date-order {' or '.join(possible)}."
+            f"The column {column!r} does not show the order of day, month and year in {unclear}. "
+            f"Pass --date-order {' or '.join(possible)}."
         )
     database.execute("DROP TABLE readings")
     return possible[0]

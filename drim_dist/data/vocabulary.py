@@ -1,5 +1,7 @@
 """From the values of an id column to ids, and from ids to rows."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,7 +11,7 @@ from drim_dist.data.parts import UNTYPED
 from drim_dist.data.sources import Source
 from drim_dist.errors import InputError
 
-NULLS = ("", "NULL", "\\N", "#N/A")
+NULLS = ("", "NULL", "\\N", "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?")
 """How databases and spreadsheets write a gap in untyped text."""
 NULLS_AMONG_NUMBERS = (*NULLS, "null", "NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "-")
 """These could be ids in a column of words, but not in a column of numbers."""
@@ -18,10 +20,13 @@ _ROUNDED_BY_SPREADSHEET = r"^[1-9][.,][0-9]+[Ee]\+[0-9]{2}$"
 _EXACT_UP_TO = {"FLOAT": 2**24, "DOUBLE": 2**53}
 
 
-def number_ids(source: Source, table: str, alias: str, column: str) -> pa.Array:
+def number_ids(
+    source: Source, table: str, alias: str, column: str, among: Iterable[str] = ()
+) -> pa.Array:
     """The distinct ids of a loaded column, in order.
 
     The table `{alias}_rows` then gives the `row` of each `value`: NULL where it is no id.
+    Only rows with a value in each column of `among` count, so a line of totals changes no type.
     """
     database, kind = source.database, source.type_of(column)
     if kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "BOOLEAN", "DATE", "TIME")):
@@ -29,7 +34,8 @@ def number_ids(source: Source, table: str, alias: str, column: str) -> pa.Array:
             f"The column {column!r} of {source.origin} holds {kind}, but an id is one number or "
             "one text. Choose another column."
         )
-    values = sql.column(database, f"SELECT DISTINCT {alias} FROM {table} WHERE {alias} IS NOT NULL")
+    is_whole = " AND ".join(f"{each} IS NOT NULL" for each in (alias, *among))
+    values = sql.column(database, f"SELECT DISTINCT {alias} FROM {table} WHERE {is_whole}")
     if (damaged := _damaged(values, kind)) is not None:
         query = f"SELECT min(rowid) FROM {table} WHERE {alias} = ?"
         (row,) = database.execute(query, [damaged]).fetchall()[0]
