@@ -16,7 +16,7 @@ $(READY): pyproject.toml
 # The main job on a generated log, on a Ray that it starts for itself.
 demo: $(READY)
 	rm -rf out/demo
-	"$(BIN)/python" data_tools/generate_log.py --out out/demo/log
+	"$(BIN)/python" data_tools/generate.py --out out/demo/log
 	"$(BIN)/python" jobs/train_ours.py out/demo/log/events.parquet --out out/demo/job \
 		--users out/demo/log/users.parquet --items out/demo/log/items.parquet \
 		--epochs 4 --workers 1:2

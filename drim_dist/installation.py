@@ -16,7 +16,7 @@ def remedy(module: str) -> str:
     pip = f"{sys.executable} -m pip install"
     if shutil.which("nvidia-smi"):
         return f'{pip} "drim-dist[gpu]"'
-    if module != "torchrec":
+    if module not in ("torchrec", "ray"):
         return f'{pip} "drim-dist[cpu]"'
     # TorchRec requires FBGEMM's GPU build, which cannot be imported without an NVIDIA driver.
     return f'{pip} "drim-dist[cpu]" && {pip} --no-deps torchrec=={TORCHREC_SET["torchrec"]}'

@@ -64,6 +64,9 @@ def run_job(
     settings, hardware = training.settings(), Hardware.parse(**job.of(Hardware))
     inputs = [*events, data.items, data.users, training.warm_start, job.allow, job.block]
     check_paths(inputs, outputs=[out, job.publish_to])
+    for each in (job.allow, job.block):
+        if each and not Location(each).exists():
+            raise InputError(f"The list of items {each} does not exist. Check its path.")
     folder = Location(out)
     _check_unoccupied(folder)
     require("torchrec")
@@ -140,7 +143,7 @@ def _evaluate(folder: "Location", options: dict[str, Any]) -> Result:
     run, file, device = folder / "run", folder / SCORES, options.pop("device")
     lists = {name: Location(options[name]) for name in ("allow", "block") if options[name]}
     options |= {name: str(each) for name, each in lists.items()}
-    request = options | {name: each.checksum() for name, each in lists.items() if each.exists()}
+    request = options | {name: each.checksum() for name, each in lists.items()}
     request["model"] = SavedModel.of_run(run, measured=True).manifest.fingerprint
     if not file.exists() or file.read_json().get("request") != request:
         evaluate = partial(drim_dist.evaluate, run, folder / "data", **options)

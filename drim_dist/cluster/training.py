@@ -1,5 +1,6 @@
 """Run the training loop under Ray Train, on tables sharded by TorchRec."""
 
+import logging
 import signal
 import threading
 import time
@@ -80,6 +81,7 @@ def _trainer(fit: Fit, plan: Plan, run: Location) -> TorchTrainer:
 
 
 def _work(fit: Fit, commission: Commission) -> None:
+    logging.getLogger().setLevel(logging.WARNING)  # Ray Train lowers it, and FBGEMM says a lot.
     load_torchrec()
     from drim_dist.training.sharded import ShardedTable
 
@@ -127,6 +129,7 @@ def _explain(error: Exception, run: Location) -> DrimError:
 
 def _train_settings(plan: Plan) -> Any:
     return environment(
+        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
         RAY_TRAIN_ENABLE_PRINT_PATCH="0",
         RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
         RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(min(60, plan.wait_seconds)),
