@@ -44,7 +44,6 @@ def export(run: Where, data: Where, out: Where, **options: Any) -> dict[str, Any
         if not (folder / MANIFEST).exists():
             if settings.vectors:
                 write_item_vectors(plan, model)
-            _remove_drafts(folder)
             (folder / MANIFEST).write_json(_manifest(model, plan, work))
         return {"out": str(folder)} | (folder / MANIFEST).read_json()
 
@@ -94,13 +93,6 @@ def _write_parts(plan: ExportPlan, pending: list[int]) -> None:
     with progress_bar("Exporting", len(plan.parts), len(plan.parts) - len(pending)) as advance:
         for _ in writer.write_all(pending):
             advance(1)
-
-
-def _remove_drafts(folder: Location) -> None:
-    """Clear what killed writers left."""
-    for child in folder.children():
-        if child.name.startswith(".") and child.name.endswith(".parquet"):
-            child.remove()
 
 
 def _manifest(model: SavedModel, plan: ExportPlan, work: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from drim_dist.ragged import Ragged
 from drim_dist.retrieval.merge import Candidates
 from drim_dist.retrieval.scan import ScanIndex
 from drim_dist.retrieval.search import Index, Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, score_panel
+from drim_dist.retrieval.tiles import PANEL, TILE, score_panels
 
 TUNED_TOP_N = 100
 """Shorter lists are cut from one of this length, so they are as good, and agree with it."""
@@ -126,8 +126,7 @@ def _mark_within_reach(
                 tile[q, d] = vectors[user, interest, d]
                 square += tile[q, d] ** 2
             tile[q, dimension], tile_floors[q] = np.sqrt(square), floors[user]
-        for panel in range(len(bounds)):
-            score_panel(bounds, panel, tile, tile_floors, scores, hits, panel)
+        score_panels(bounds, 0, len(bounds), tile, tile_floors, scores, hits)
         for q, query in enumerate(queries):
             for panel in range(len(bounds)):
                 visits[query, panel] |= hits[panel, q]

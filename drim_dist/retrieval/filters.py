@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from drim_dist.ops.simd import device_function
 from drim_dist.ragged import Ragged
 
 
@@ -46,7 +47,7 @@ def excluded_for(filters: Filters, user: int) -> np.ndarray:
     return filters.excluded[filters.offsets[user] : filters.offsets[user + 1]]
 
 
-@numba.njit(inline="always")
+@device_function
 def is_eligible(row: int, excluded: np.ndarray, allowed: np.ndarray) -> bool:
     """The binary search in `excluded` has no branch to mispredict."""
     if row < 0 or (len(allowed) > 0 and not allowed[row]):

@@ -16,7 +16,7 @@ class SearchOptions(DeviceOptions):
 
     exact: bool = False
     """Score every item. Otherwise a large catalogue on a CPU gets the approximate index."""
-    shards: int | None = Field(None, ge=1, le=1024, title="S")
+    shards: int | None = Field(None, ge=1, le=128, title="S")
     """Divide the index into this many shards. By default there is one, or one for each GPU."""
     engine: Literal["auto", "builtin", "faiss"] = Field("auto", title="auto|builtin|faiss")
     """What does exact search. `auto` takes faiss on GPUs, and the faster built-in scan on a CPU."""

@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from drim_dist.errors import DrimError
 from drim_dist.models.saved import SavedModel
 from drim_dist.progress import say
 from drim_dist.ragged import Ragged
@@ -43,7 +44,7 @@ def partition_of(model: SavedModel) -> Partition | None:
         return stored
     try:
         _write(model, built)
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, DrimError) as error:
         say(f"The index cannot be stored in {model.location}, so it will be built again: {error}")
     return built
 

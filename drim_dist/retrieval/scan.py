@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from drim_dist.ops.simd import device_function
 from drim_dist.ragged import Ragged
 from drim_dist.retrieval.filters import Filters, excluded_for, is_eligible, make_filters
 from drim_dist.retrieval.merge import LOW_BITS, Candidates, ordered_bits
 from drim_dist.retrieval.search import Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, pack, score_panel
+from drim_dist.retrieval.tiles import PANEL, TILE, pack, score_panels
 
 BLOCK = 20
 """Panels scored at a time. They stay in the second-level cache while every query passes."""
@@ -42,6 +43,20 @@ class Heaps(NamedTuple):
     """Each user's best `ranking_keys` so far `[B, N]`, with the worst of them first."""
     interests: np.ndarray
     floors: np.ndarray
+
+
+class Scratch(NamedTuple):
+    """The arguments of `score_panels`, then a block's items that reached one user's floor."""
+
+    tile: np.ndarray
+    floors: np.ndarray
+    scores: np.ndarray
+    hits: np.ndarray
+    best: np.ndarray
+    winners: np.ndarray
+    """For each place in the block, the interest that scored `best`, or -1."""
+    staged: np.ndarray
+    """The places that have a winner."""
 
 
 class ScanIndex:
@@ -114,82 +129,98 @@ def _search(
 @numba.njit(nogil=True, cache=True)
 def _scan(items: Items, vectors: np.ndarray, route: Route, filters: Filters, heaps: Heaps) -> None:
     visitors, starts, ends = route
-    num_interests = vectors.shape[1]
-    queries = vectors.reshape(-1, vectors.shape[2])
-    tile, floors = np.zeros((TILE, queries.shape[1]), np.float32), np.zeros(TILE, np.float32)
-    scores, hits = np.empty((BLOCK, TILE, PANEL), np.float32), np.empty((BLOCK, TILE), np.uint32)
-    # The items of a block that reached one user's floor, each under the interest that scored best.
-    best, winners = np.empty(BLOCK * PANEL, np.float32), np.full(BLOCK * PANEL, -1, np.int32)
-    staged, num_staged = np.empty(BLOCK * PANEL, np.int32), 0
-
+    scratch = Scratch(
+        np.zeros((TILE, vectors.shape[2]), np.float32),
+        np.zeros(TILE, np.float32),
+        np.empty((BLOCK, TILE, PANEL), np.float32),
+        np.empty((BLOCK, TILE), np.uint32),
+        np.empty(BLOCK * PANEL, np.float32),
+        np.full(BLOCK * PANEL, -1, np.int32),
+        np.empty(BLOCK * PANEL, np.int32),
+    )
     for cluster in range(len(starts)):
-        end = ends[cluster]
-        if end == starts[cluster]:
-            continue
-        for block in range(items.offsets[cluster], items.offsets[cluster + 1], BLOCK):
-            num_panels = min(BLOCK, items.offsets[cluster + 1] - block)
-            for first in range(starts[cluster], end, TILE):
-                count = min(TILE, end - first)
-                for q in range(count):
-                    query = visitors[first + q]
-                    floors[q] = heaps.floors[query // num_interests]
-                    for d in range(queries.shape[1]):
-                        tile[q, d] = queries[query, d]
-                for at in range(num_panels):
-                    score_panel(items.panels, block + at, tile, floors, scores, hits, at)
-                for q in range(count):
-                    user, interest = divmod(visitors[first + q], num_interests)
-                    for at in range(num_panels):
-                        mask = np.int64(hits[at, q])
-                        while mask:
-                            lane = trailing_zeros(mask)
-                            mask &= mask - 1
-                            place = at * PANEL + lane
-                            if winners[place] < 0:
-                                staged[num_staged] = place
-                                num_staged += 1
-                            elif scores[at, q, lane] <= best[place]:
-                                continue
-                            best[place], winners[place] = scores[at, q, lane], interest
-                    after = first + q + 1
-                    if num_staged and (after == end or visitors[after] // num_interests != user):
-                        rows = items.rows[block * PANEL :]
-                        _offer(heaps, filters, user, staged[:num_staged], rows, best, winners)
-                        num_staged = 0
+        if starts[cluster] < ends[cluster]:
+            queries, end = visitors[starts[cluster] : ends[cluster]], items.offsets[cluster + 1]
+            for block in range(items.offsets[cluster], end, BLOCK):
+                size = min(BLOCK, end - block)
+                _scan_block(items, block, size, vectors, queries, filters, heaps, scratch)
 
 
-@numba.njit(nogil=True, cache=True)
-def _offer(
-    heaps: Heaps,
+@device_function
+def _scan_block(
+    items: Items,
+    block: int,
+    size: int,
+    vectors: np.ndarray,
+    queries: np.ndarray,
     filters: Filters,
-    user: int,
-    places: np.ndarray,
-    rows: np.ndarray,
-    scores: np.ndarray,
-    winners: np.ndarray,
+    heaps: Heaps,
+    scratch: Scratch,
 ) -> None:
-    """Put the eligible items at `places` into a user's heap, and clear their `winners`."""
-    keys, interests = heaps.keys[user], heaps.interests[user]
-    excluded = excluded_for(filters, user)
-    for place in places:
-        row, interest = rows[place], winners[place]
-        winners[place] = -1
-        key = (_ordered_bits(np.float32(scores[place]).view(np.int32)) << 32) | (~row & LOW_BITS)
+    """Pass `queries`, a tile at a time, over `size` panels from `block` on."""
+    num_interests, rows, num_staged = vectors.shape[1], items.rows[block * PANEL :], 0
+    tile, floors = scratch.tile, scratch.floors
+    for first in range(0, len(queries), TILE):
+        count = min(TILE, len(queries) - first)
+        for q in range(count):
+            user, interest = divmod(queries[first + q], num_interests)
+            floors[q] = heaps.floors[user]
+            for axis in range(vectors.shape[2]):
+                tile[q, axis] = vectors[user, interest, axis]
+        score_panels(items.panels, block, size, tile, floors, scratch.scores, scratch.hits)
+        for q in range(count):
+            user, interest = divmod(queries[first + q], num_interests)
+            num_staged = _stage(scratch, num_staged, size, q, interest)
+            after = first + q + 1
+            if num_staged and (after == len(queries) or queries[after] // num_interests != user):
+                _offer(heaps, filters, user, rows, scratch, num_staged)
+                num_staged = 0
+
+
+@device_function
+def _stage(scratch: Scratch, num_staged: int, size: int, q: int, interest: int) -> int:
+    """Note the hits of the tile's query `q`, where no earlier interest scored as well."""
+    for at in range(size):
+        mask = np.int64(scratch.hits[at, q])
+        while mask:
+            lane = trailing_zeros(mask)
+            mask &= mask - 1
+            place, score = at * PANEL + lane, scratch.scores[at, q, lane]
+            if scratch.winners[place] < 0:
+                scratch.staged[num_staged] = place
+                num_staged += 1
+            elif score <= scratch.best[place]:
+                continue
+            scratch.best[place], scratch.winners[place] = score, interest
+    return num_staged
+
+
+@device_function
+def _offer(
+    heaps: Heaps, filters: Filters, user: int, rows: np.ndarray, scratch: Scratch, num_staged: int
+) -> None:
+    """Move the staged items that are eligible into a user's heap."""
+    keys, interests, excluded = heaps.keys[user], heaps.interests[user], excluded_for(filters, user)
+    for place in scratch.staged[:num_staged]:
+        row, interest = rows[place], scratch.winners[place]
+        scratch.winners[place] = -1
+        bits = np.float32(scratch.best[place]).view(np.int32)
+        key = (_ordered_bits(bits) << 32) | (~row & LOW_BITS)
         if key > keys[0] and is_eligible(row, excluded, filters.allowed):
             _replace_worst(keys, interests, len(keys), key, interest)
     if keys[0] != NO_KEY:
         heaps.floors[user] = _score_of(keys[0])
 
 
-_ordered_bits = numba.njit(inline="always")(ordered_bits)
+_ordered_bits = device_function(ordered_bits)
 
 
-@numba.njit(inline="always")
+@device_function
 def _score_of(key: int) -> np.float32:
     return np.int32(_ordered_bits(key >> 32)).view(np.float32)
 
 
-@numba.njit(inline="always")
+@device_function
 def _replace_worst(
     keys: np.ndarray, interests: np.ndarray, size: int, key: int, interest: int
 ) -> None:

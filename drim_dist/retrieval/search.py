@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Protocol, Self
 
 import numpy as np
@@ -79,8 +80,8 @@ class ShardedIndex:
 
     def search(self, queries: Queries, top_n: int) -> Candidates:
         with ThreadPoolExecutor(len(self.shards)) as pool:
-            lists = list(pool.map(lambda shard: shard.search(queries, top_n), self.shards))
-        return merge_candidates(lists, top_n)
+            lists = pool.map(lambda shard: shard.search(queries, top_n), self.shards)
+            return reduce(lambda merged, more: merge_candidates([merged, more], top_n), lists)
 
 
 def retrieve(

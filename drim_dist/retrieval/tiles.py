@@ -9,76 +9,82 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 8
-PANEL = 3 * LANES
+from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
+
+WIDE = 2 * LANES
+PANEL = WIDE + LANES
 TILE = 4
 """4 × 3 sums, 3 item vectors and one query coordinate fill AVX2's 16 registers."""
+
+Sums = tuple[Any, Any]
+"""A panel's 24 numbers as vectors of 16 and 8. LLVM is slow with other widths."""
 
 
 @numba.njit(nogil=True, cache=True)
 def pack(vectors: np.ndarray, slots: np.ndarray, panels: np.ndarray) -> None:
     """Write item `i` into place `slots[i]` of `panels [P, D, PANEL]`."""
-    for item in range(len(vectors)):
-        panel, lane = divmod(slots[item], PANEL)
+    for i in range(len(vectors)):
+        panel, lane = divmod(slots[i], PANEL)
         for d in range(vectors.shape[1]):
-            panels[panel, d, lane] = vectors[item, d]
+            panels[panel, d, lane] = vectors[i, d]
+
+
+@device_function
+def score_panels(
+    panels: np.ndarray,
+    first: int,
+    count: int,
+    tile: np.ndarray,
+    floors: np.ndarray,
+    scores: np.ndarray,
+    hits: np.ndarray,
+) -> None:
+    """Score `tile [TILE, D]` against `count` panels from `first`, into `scores [P, TILE, PANEL]`.
+
+    Bit `j` of `hits[p, q]` says whether item `j` of panel `p` reached `floors[q]`.
+    """
+    for at in range(count):
+        a = b = c = d = _zeros()
+        for axis in range(tile.shape[1]):
+            items = (
+                load(panels, (first + at, axis, 0), WIDE),
+                load(panels, (first + at, axis, WIDE), LANES),
+            )
+            a = _add_product(a, items, item(tile, (0, axis)))
+            b = _add_product(b, items, item(tile, (1, axis)))
+            c = _add_product(c, items, item(tile, (2, axis)))
+            d = _add_product(d, items, item(tile, (3, axis)))
+        hits[at, 0] = _keep(a, floors[0], scores, at, 0)
+        hits[at, 1] = _keep(b, floors[1], scores, at, 1)
+        hits[at, 2] = _keep(c, floors[2], scores, at, 2)
+        hits[at, 3] = _keep(d, floors[3], scores, at, 3)
+
+
+@device_function
+def _zeros() -> Sums:
+    return splat(0, WIDE), splat(0, LANES)
+
+
+@device_function
+def _add_product(sums: Sums, items: Sums, coordinate: float) -> Sums:
+    return sums[0] + items[0] * coordinate, sums[1] + items[1] * coordinate
+
+
+@device_function
+def _keep(sums: Sums, floor: float, scores: np.ndarray, at: int, q: int) -> int:
+    store(scores, (at, q, 0), sums[0])
+    store(scores, (at, q, WIDE), sums[1])
+    return _at_least(sums[0], splat(floor, WIDE)) | _at_least(sums[1], splat(floor, LANES)) << WIDE
 
 
 @intrinsic
-def score_panel(
-    typing: Any, panels: Any, panel: Any, tile: Any, floors: Any, scores: Any, hits: Any, at: Any
-) -> Any:
-    """Score `tile [TILE, D]` against `panels[panel]`, into `scores[at] [TILE, PANEL]`.
+def _at_least(typing: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane."""
 
-    Bit `j` of `hits[at, q]` says whether item `j` reached `floors[q]`. All arrays are contiguous.
-    """
-    return numba.void(panels, numba.intp, tile, floors, scores, hits, numba.intp), _emit
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *values), ir.IntType(left.width))
+        return builder.zext(bits, ir.IntType(32))
 
-
-def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    vector, word = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
-    panels, tile, floors, scores, hits = (
-        context.make_array(signature.args[i])(context, builder, arguments[i])
-        for i in (0, 2, 3, 4, 5)
-    )
-    panel, at = arguments[1], arguments[6]
-    dimension = builder.extract_value(tile.shape, 1)
-    number = at.type
-    multiply_add = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
-    )
-
-    def address(array: Any, row: Any, width: Any, column: Any) -> Any:
-        return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
-
-    def lanes(array: Any, row: Any, width: int, column: int) -> Any:
-        start = address(array, row, number(width), number(column))
-        return builder.bitcast(start, vector.as_pointer())
-
-    def broadcast(pointer: Any) -> Any:
-        single = builder.insert_element(vector(None), builder.load(pointer), word(0))
-        return builder.shuffle_vector(single, single, ir.VectorType(word, LANES)(None))
-
-    columns = range(0, PANEL, LANES)
-    sums = [
-        [cgutils.alloca_once_value(builder, vector(None)) for _ in columns] for _ in range(TILE)
-    ]
-    with cgutils.for_range(builder, dimension) as loop:
-        line = builder.add(builder.mul(panel, dimension), loop.index)
-        items = [builder.load(lanes(panels, line, PANEL, column), align=4) for column in columns]
-        for q in range(TILE):
-            coordinate = broadcast(address(tile, number(q), dimension, loop.index))
-            for item, total in zip(items, sums[q], strict=True):
-                added = builder.call(multiply_add, [coordinate, item, builder.load(total)])
-                builder.store(added, total)
-    for q in range(TILE):
-        floor, mask = broadcast(builder.gep(floors.data, [number(q)])), word(0)
-        for column, total in zip(columns, sums[q], strict=True):
-            score = builder.load(total)
-            builder.store(score, lanes(scores, at, TILE * PANEL, q * PANEL + column), align=4)
-            reached = builder.bitcast(builder.fcmp_ordered(">=", score, floor), ir.IntType(LANES))
-            mask = builder.or_(mask, builder.shl(builder.zext(reached, word), word(column)))
-        builder.store(mask, address(hits, at, number(TILE), number(q)))
+    return numba.uint32(left, right), lower

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import drim_dist
 from drim_dist import InputError, Recommender
@@ -17,6 +18,7 @@ from drim_dist.exporting.parts import PartWriter
 from drim_dist.models.saved import SavedModel
 from drim_dist.retrieval.options import ExportOptions
 from drim_dist.storage import Location
+from tests.storage.s3_server import bucket, s3_server  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,7 @@ def test_an_interrupted_export_looks_unfinished_and_resumes(
         with pytest.raises(KeyboardInterrupt):
             drim_dist.export(shop_run, shop_data, tmp_path, top_n=20)
     assert not (tmp_path / "_manifest.json").exists()
-    (tmp_path / ".draft.part-00001.parquet").write_text("left by a killed writer")
+    (tmp_path / f".{0:032}.part-00001.parquet").write_text("left by a killed writer")
     written_at = (tmp_path / "part-00000.parquet").stat().st_mtime_ns
 
     drim_dist.export(shop_run, shop_data, tmp_path, top_n=20, shards=3)
@@ -157,3 +159,14 @@ def test_both_layouts_write_the_same_approximate_lists(shop_run, shop_data, tmp_
         writer.write(part)
     assert pq.read_table(out.path) == pq.read_table(tmp_path / "replicated")
     model.verify()
+
+
+def test_everything_can_be_on_an_object_store(shop_run, shop_data, bucket, monkeypatch):  # noqa: F811
+    pytest.importorskip("faiss")
+    monkeypatch.setattr("drim_dist.retrieval.catalogue.LARGE_CATALOGUE", 1)
+    run, data, out = (bucket / name for name in ("run", "data", "out"))
+    for source, target in ((shop_run / "model", run / "model"), (shop_data, data)):
+        fs.copy_files(str(source), target.path, destination_filesystem=target.filesystem)
+    manifest = drim_dist.export(run, data, out, top_n=3)
+    assert manifest["rows"] == pq.read_table(out.path, filesystem=out.filesystem).num_rows == 1800
+    assert (run / "model/index.safetensors").exists()
