@@ -39,8 +39,8 @@ class Hints:
 class Layout:
     separator: str
     columns: list[str]
-    num_leading_lines: int
-    """The lines before the first row of data."""
+    num_leading_rows: int
+    """The rows before the first row of data, blank ones included."""
     has_header: bool
 
     @property
@@ -49,21 +49,23 @@ class Layout:
         columns = ", ".join(f"{sql.literal(each)}: 'VARCHAR'" for each in self.columns)
         quote = "" if self.separator == "::" else '"'  # MovieLens titles hold bare quotes.
         return (
-            f"auto_detect = false, header = false, skip = {self.num_leading_lines}, "
+            f"auto_detect = false, header = false, skip = {self.num_leading_rows}, "
             f"delim = {sql.literal(self.separator)}, quote = '{quote}', escape = '{quote}', "
             f"columns = {{{columns}}}"
         )
 
     def line_of(self, row: int, lines: Iterable[str]) -> int:
         """The line of a row, which blank lines and quoted line breaks push down."""
-        rows = _rows(islice(lines, self.num_leading_lines, None), self.separator)
+        rows = (
+            each for each in _rows(lines, self.separator) if each.place >= self.num_leading_rows
+        )
         found = next(islice(rows, row, None), None)
-        return self.num_leading_lines + (found.first_line if found else row + 1)
+        return found.line if found else self.num_leading_rows + row + 1
 
 
 class _Row(NamedTuple):
-    first_line: int
-    last_line: int
+    place: int
+    line: int
     cells: list[str]
 
 
@@ -79,16 +81,16 @@ def find_layout(lines: list[str], hints: Hints, origin: str) -> Layout:
     if header is None:
         width = max(len(row.cells) for row in rows)
         first = next((row for row in rows if not _is_title(row.cells, width)), rows[0])
-        names, num_leading_lines = [""] * len(first.cells), first.first_line - 1
+        names, num_leading_rows = [""] * len(first.cells), first.place
     else:
-        names, num_leading_lines = rows[header].cells, rows[header].last_line
+        names, num_leading_rows = rows[header].cells, rows[header].place + 1
     if hints.column_names and len(hints.column_names) != len(names):
         raise InputError(
             f"--column-names gives {len(hints.column_names)} names, but {origin} has "
             f"{len(names)} columns. Name each of them."
         )
     columns = _distinct(hints.column_names or names)
-    return Layout(separator, columns, num_leading_lines, header is not None)
+    return Layout(separator, columns, num_leading_rows, header is not None)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
@@ -96,11 +98,9 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
     reader = csv.reader((line.replace(separator, _UNIT) for line in lines), delimiter=_UNIT)
     line = 1
     try:
-        for cells in reader:
+        for place, cells in enumerate(reader):
             if cells:
-                yield _Row(
-                    line, reader.line_num, [each.replace(_UNIT, separator) for each in cells]
-                )
+                yield _Row(place, line, [each.replace(_UNIT, separator) for each in cells])
             line = reader.line_num + 1
     except csv.Error:  # An unclosed quote, which DuckDB will report with its line.
         return

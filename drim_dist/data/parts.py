@@ -68,11 +68,16 @@ class Part:
             return column
         return next((each for each in self.types if folded(each) == folded(column)), None)
 
-    def expression(self, column: str) -> str:
+    def expression(self, column: str, as_text: bool = False) -> str:
+        """SQL for a column. As text, a float is spelt as the same number in another file is."""
         own = self.find(column)
         if own is None:
             return "NULL"
-        return sql.literal(self.partitions[own]) if own in self.partitions else sql.name(own)
+        if own in self.partitions:
+            return sql.literal(self.partitions[own])
+        if as_text and self.types[own] in ("FLOAT", "DOUBLE"):
+            return rf"nullif(regexp_replace({sql.name(own)}::VARCHAR, '\.0$', ''), 'nan')"
+        return sql.name(own)
 
     def place_of(self, row: int) -> str:
         if not (self.text and self.layout):

@@ -96,11 +96,14 @@ class Source:
     def load(self, table: str, columns: dict[str, str], required: Collection[str]) -> None:
         """Copy `columns` (alias to name) into `table`, whose `rowid` is then the input's order."""
         self._check_present(required)
-        types = ", ".join(f"{alias} {self.stored_type(each)}" for alias, each in columns.items())
+        stored = {each: self.stored_type(each) for each in columns.values()}
+        types = ", ".join(f"{alias} {stored[each]}" for alias, each in columns.items())
         self.database.execute(f"CREATE OR REPLACE TABLE {table} ({types})")
         with progress_bar("Reading", len(self.parts)) as advance:
             for part in self.parts:
-                values = ", ".join(map(part.expression, columns.values()))
+                values = ", ".join(
+                    part.expression(each, stored[each] == "VARCHAR") for each in columns.values()
+                )
                 with reading(part.origin):
                     query = f"INSERT INTO {table} SELECT {values} FROM {part.relation}"
                     (num_rows,) = sql.first_row(self.database, query)

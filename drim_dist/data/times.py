@@ -85,7 +85,8 @@ def find_clock(source: Source, column: str, options: PrepareOptions) -> Clock:
     """Study the column `time` of the loaded table `log`."""
     database, kind = source.database, source.stored_type(column)
     if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
-        return _timestamps("epoch_us(time)", "timestamps")
+        zoned = "::TIMESTAMPTZ" if kind.startswith("TIMESTAMPTZ") else ""  # From nanoseconds.
+        return _timestamps(f"epoch_us(time{zoned})", "timestamps")
     if kind.endswith("]") or kind.startswith(("TIME", "STRUCT", "MAP", "BOOLEAN", "INTERVAL")):
         raise InputError(
             f"The column {column!r} holds {kind}, which cannot order events. "
