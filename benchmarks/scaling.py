@@ -6,24 +6,37 @@ It starts Ray, so run it under scripts/isolated. Each worker has one core.
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 import drim_dist
 from benchmarks.harness import DRIM_DIST, Bench, Row, main, time_process
 
 NUM_USERS, NUM_ITEMS = 60_000, 1_000_000
+PAPER = "--preset=paper-ours", "--set=table_optimiser=adagrad"
 RECIPES = {
-    "paper-ours": ["--preset=paper-ours", "--set=table_optimiser=adagrad"],
-    "default": [],
+    "paper-ours": PAPER,
+    "paper-ours, batch 8,192": (*PAPER, "--set=batch_size=8192"),
+    "default recipe": (),
 }
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    data = prepared(bench)
-    for recipe, flags in RECIPES.items():
-        local = examples_per_second(bench, data, 1, *flags)
-        one, two = (examples_per_second(bench, data, n, *flags, f"--workers={n}") for n in (1, 2))
-        yield Row(f"{recipe}, 1 TorchRec worker", one, "local tables", local, "examples/s", 0.7)
-        yield Row(f"{recipe}, 2 TorchRec workers", two, "1 worker", one, "examples/s", 1.5)
+    data, unit = prepared(bench), "examples/s"
+    for name, flags in RECIPES.items():
+        local = train(bench, data, 1, *flags)["examples_per_second"]
+        one = train(bench, data, 1, *flags, "--workers=1")["examples_per_second"]
+        yield Row(f"{name}, 1 TorchRec worker", one, "local tables", local, unit, 0.7)
+        sent_before = loopback_bytes()
+        result = train(bench, data, 2, *flags, "--workers=2")
+        sent = (loopback_bytes() - sent_before) / result["num_examples"] / 2
+        two, note = result["examples_per_second"], f"a rank sends {sent:,.0f} bytes an example"
+        yield Row(f"{name}, 2 TorchRec workers", two, "1 worker", one, unit, 1.5, note=note)
+
+
+def loopback_bytes() -> int:
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def prepared(bench: Bench) -> Path:
@@ -38,13 +51,13 @@ def prepared(bench: Bench) -> Path:
     )
 
 
-def examples_per_second(bench: Bench, data: Path, num_cores: int, *flags: str) -> float:
-    """The rate of the training steps alone, without Ray's start-up."""
+def train(bench: Bench, data: Path, num_cores: int, *flags: str) -> dict[str, Any]:
+    """The result's rate is that of the training steps alone, without Ray's start-up."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:num_cores]))
     with bench.scratch() as folder:
-        train = *DRIM_DIST, "train", data, "--out", folder / "run", "--epochs=1", "--json", *flags
-        done = time_process("taskset", "--cpu-list", cores, *train, env={"RAY_ADDRESS": "local"})
-    return done.json["examples_per_second"]
+        command = *DRIM_DIST, "train", data, "--out", folder / "run", "--epochs=1", "--json", *flags
+        done = time_process("taskset", "--cpu-list", cores, *command, env={"RAY_ADDRESS": "local"})
+    return done.json
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import ray.train
+import torch
 from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.execution.callback import ControllerCallback, WorkerGroupCallback
 from ray.train.v2._internal.execution.controller.state import RunningState
@@ -61,7 +62,7 @@ def plan_training(hardware: Hardware, table_optimiser: str) -> Plan:
 
 def _trainer(fit: Fit, plan: Plan, run: Location) -> TorchTrainer:
     return TorchTrainer(
-        partial(_work, fit, Commission(run)),
+        partial(_work, fit, plan, Commission(run)),
         torch_config=ProcessGroup(backend="nccl" if plan.device == "cuda" else "gloo"),
         # This is the least that a worker can do with. `_Supervisor` raises it to a fair share.
         scaling_config=ray.train.ScalingConfig(
@@ -80,14 +81,15 @@ def _trainer(fit: Fit, plan: Plan, run: Location) -> TorchTrainer:
     )
 
 
-def _work(fit: Fit, commission: Commission) -> None:
+def _work(fit: Fit, plan: Plan, commission: Commission) -> None:
     logging.getLogger().setLevel(logging.WARNING)  # Ray Train lowers it, and FBGEMM says a lot.
     load_torchrec()
     from drim_dist.training.sharded import ShardedTable
 
     commission.accept(assigned_cpus())
     context = ray.train.get_context()
-    world = World(context.get_world_rank(), context.get_world_size(), get_device())
+    device = get_device() if plan.device == "cuda" else torch.device("cpu")
+    world = World(context.get_world_rank(), context.get_world_size(), device)
     fit(world, partial(ShardedTable, world=world))
 
 

@@ -14,12 +14,14 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import (
     EmbeddingModuleShardingPlan,
     EnumerableShardingSpec,
+    NoWait,
     ParameterSharding,
     ShardingPlan,
     ShardMetadata,
 )
 
 from drim_dist.ops.bags_reference import OPTIMISER_EPSILON, Bags
+from drim_dist.training.gloo_exchange import ReduceScatter
 from drim_dist.training.tables import TableSpec
 from drim_dist.training.world import World
 
@@ -54,6 +56,10 @@ class ShardedTable:
         # Bag weights are constants. Unless told so, FBGEMM spends half its time on their gradient.
         constant = torch.zeros(1, dtype=torch.int32, device=world.device)
         self._kernel.forward = partial(self._kernel.forward, feature_requires_grad=constant)
+        if world.size > 1 and world.device.type == "cpu":
+            self._module.module._output_dists = [
+                lambda parts, _: NoWait(ReduceScatter.apply(parts))
+            ]
         self.begin_step(1, spec.learning_rate)
 
     def __call__(self, bags: Bags) -> Tensor:
