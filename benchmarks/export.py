@@ -24,7 +24,7 @@ from drim_dist.recommender import Recommender
 from drim_dist.retrieval.partitioning import INDEX_FILE, partition_of
 
 NUM_USERS, NUM_ITEMS, TOP_N = 400_000, 1_000_000, 100
-EXACT_USERS, PEER_USERS = 10_000, 500
+EXACT_USERS = 10_000
 RECIPES: dict[str, dict[str, Any]] = {
     "paper-ours": {"preset": "paper-ours", "interests": 4},
     "default": {},
@@ -126,7 +126,7 @@ def _flat(vectors: np.ndarray) -> Any:
 
 def _users_a_second(index: Any, model: SavedModel) -> float:
     """Only the search of the active interests: no encoding, filter, merge or file."""
-    vectors, active = (array[:PEER_USERS] for array in model.sample_interests)
+    vectors, active = model.sample_interests  # Thousands of queries, so that faiss uses its BLAS.
     queries = vectors[active]
     return len(vectors) / best_seconds(lambda: index.search(queries, TOP_N), 2, warm_up=0)
 

@@ -68,7 +68,9 @@ class Recommender:
         """Load and compile now what the first requests would otherwise wait for."""
         known = Request(self.model.item_ids[:1].to_pylist(), user_id="", profile={"": ""})
         for quota in (0, 1):
-            self.answer([known, Request([])], RecommendOptions(interest_quota=quota, explain=True))
+            self.answer(
+                [known, Request([])], RecommendOptions.parse(interest_quota=quota, explain=True)
+            )
 
     def recommend(
         self,

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from drim_dist.ragged import Ragged
 from drim_dist.retrieval.merge import Candidates
 from drim_dist.retrieval.scan import ScanIndex
 from drim_dist.retrieval.search import Index, Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, score_panels
+from drim_dist.retrieval.tiles import PANEL, TILE, lowest_bit, score_panels
 
 TUNED_TOP_N = 100
 """Shorter lists are cut from one of this length, so they are as good, and agree with it."""
@@ -147,7 +146,7 @@ def _transpose(visits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for query in range(len(visits)):
             mask = np.int64(visits[query, panel])
             while mask:
-                lane = trailing_zeros(mask)
+                lane = lowest_bit(mask)
                 mask &= mask - 1
                 lanes[lane, counts[lane]] = query
                 counts[lane] += 1

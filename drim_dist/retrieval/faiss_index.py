@@ -15,7 +15,8 @@ from drim_dist.retrieval.search import Queries, in_batches
 
 MAX_RESULTS = 2048
 """The most that faiss gives for one query on a GPU."""
-USERS_AT_ONCE = 2048
+USERS_AT_ONCE = 4096
+"""faiss leaves its BLAS for a far slower loop below 128,000 query coordinates."""
 CLUSTERING_ROUNDS = 10
 
 

@@ -45,7 +45,7 @@ class RecommendOptions(ListOptions):
 
 
 class EvaluateOptions(ListOptions, SearchOptions):
-    top_n: tuple[ListLength, ...] = Field("10,50,100", title="N,N,...", validate_default=True)  # type: ignore[assignment]
+    top_n: tuple[ListLength, ...] = Field("10,50,100", title="N,N,...", validate_default=True)
     """The list lengths to score."""
     part: Literal["test", "validation"] = Field("test", title="test|validation")
     """The held-out events to score."""

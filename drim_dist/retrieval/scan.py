@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from drim_dist.ops.simd import device_function
 from drim_dist.ragged import Ragged
 from drim_dist.retrieval.filters import Filters, excluded_for, is_eligible, make_filters
 from drim_dist.retrieval.merge import LOW_BITS, Candidates, ordered_bits
 from drim_dist.retrieval.search import Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, pack, score_panels
+from drim_dist.retrieval.tiles import PANEL, TILE, lowest_bit, pack, score_panels
 
 BLOCK = 20
 """Panels scored at a time. They stay in the second-level cache while every query passes."""
@@ -183,7 +182,7 @@ def _stage(scratch: Scratch, num_staged: int, size: int, q: int, interest: int) 
     for at in range(size):
         mask = np.int64(scratch.hits[at, q])
         while mask:
-            lane = trailing_zeros(mask)
+            lane = lowest_bit(mask)
             mask &= mask - 1
             place, score = at * PANEL + lane, scratch.scores[at, q, lane]
             if scratch.winners[place] < 0:

@@ -4,11 +4,15 @@ Every score is one chain of multiply-adds over the coordinates in order. So it i
 last bit whatever else is in the batch, the panel or the shard, which a BLAS does not promise.
 """
 
+# Numba's stubs count the typing context as an argument of an intrinsic.
+# mypy: disable-error-code="call-arg"
+
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
@@ -17,6 +21,8 @@ WIDE = 2 * LANES
 PANEL = WIDE + LANES
 TILE = 4
 """4 × 3 sums, 3 item vectors and one query coordinate fill AVX2's 16 registers."""
+
+lowest_bit: Any = trailing_zeros
 
 Sums = tuple[Any, Any]
 """A panel's 24 numbers as vectors of 16 and 8. LLVM is slow with other widths."""
