@@ -29,7 +29,7 @@ class Settings(Options):
     """K, the most interests that a user has. `youtube-dnn` and `popular` have one."""
     active_interests: Literal["log2", "all"] = "log2"
     """`log2` gives a history of n events `max(1, min(K, log2 n))` interests, as MIND does."""
-    dimension: int = Field(64, ge=2, le=1024)
+    dimension: int = Field(128, ge=2, le=1024)
     """D, the width of item and interest vectors."""
     history_length: int = Field(50, ge=1, le=1000)
     """L, how many of a user's latest events the model reads."""
@@ -37,6 +37,8 @@ class Settings(Options):
     """Rounds of dynamic routing."""
     recency: bool = True
     """Learn a vector for each position, and a weight for each position and interest."""
+    blend: float = Field(0.7, ge=0)
+    """Add this much of the mean of a user's capsules to each of them, as their common taste."""
     residual: bool = True
     """Add the capsule to the MLP's output."""
     user_vectors: bool = False
@@ -60,6 +62,8 @@ class Settings(Options):
     """One set of negatives serves the whole batch. Off, each example draws its own."""
     popular_negatives: float = Field(0.5, ge=0, le=0.9)
     """The share of negatives drawn by popularity. The rest are uniform."""
+    focus: float = Field(0.15, ge=0, le=1)
+    """Weigh each example by its target's probability to this power, so that strays count less."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout on the history's vectors."""
     batch_size: int = Field(1024, ge=1, le=1 << 20)
@@ -106,9 +110,14 @@ class Settings(Options):
 
 MAX_OWN_NEGATIVES = 1 << 22
 
+LARGE_LOG_EVENTS = 3_000_000
+LARGE_LOG = {"dimension": 64, "neighbours": 8, "negatives": 512, "batch_size": 4096, "span": 32}
+"""The defaults above that many events, where an epoch's cost matters most."""
+
 _PAPER = {
     "dimension": 36,
     "recency": False,
+    "blend": 0.0,
     "residual": False,
     "user_vectors": True,
     "similarity": "dot",
@@ -119,6 +128,7 @@ _PAPER = {
     "negatives": 5,
     "share_negatives": False,
     "popular_negatives": 0.0,
+    "focus": 0.0,
     "dropout": 0.0,
     "learning_rate": 0.001,
     "table_optimiser": "adam",

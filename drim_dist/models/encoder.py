@@ -44,7 +44,7 @@ class Encoder(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The interests `[B, K, D]`, and the mask `[B, K]` of the active ones."""
         capsules, _ = self.extractor(events, windows)
-        interests = self._fuse(capsules, self._context(profiles))
+        interests = self._fuse(capsules + self._common(capsules, windows), self._context(profiles))
         return interests, windows.active(self.extractor.num_interests)
 
     def read_out(
@@ -54,20 +54,27 @@ class Encoder(nn.Module):
 
         The others get no gradient, so only the picked one goes through the MLP with autograd.
         """
-        context, (count, num_interests, _) = self._context(profiles), capsules.shape
+        count, num_interests, _ = capsules.shape
+        common, context = self._common(capsules, windows), self._context(profiles)
         if num_interests > 1:
             with torch.no_grad():
-                scores = (self._fuse(capsules, context) * targets[:, None]).sum(-1)
+                scores = (self._fuse(capsules + common, context) * targets[:, None]).sum(-1)
                 picked = scores.masked_fill_(~windows.active(num_interests), -math.inf).max(1)[1]
                 picked += num_interests * torch.arange(count, device=picked.device)
             capsules = capsules.flatten(0, 1).index_select(0, picked)[:, None]
-        return self._fuse(capsules, context).squeeze(1)
+        return self._fuse(capsules + common, context).squeeze(1)
 
     def windows(self, ends: Tensor, lengths: Tensor) -> Windows:
         most = self.extractor.num_interests
         if self.settings.active_interests == "all":
             return Windows(ends, lengths, lengths.clamp(1, most))
         return Windows(ends, lengths, (lengths + 0.5).log2().long().clamp(1, most))
+
+    def _common(self, capsules: Tensor, windows: Windows) -> Tensor | float:
+        """The taste that a user's interests share. Inactive capsules are zero."""
+        if not self.settings.blend:
+            return 0.0
+        return (capsules.sum(1) * (self.settings.blend / windows.num_active[:, None]))[:, None]
 
     def _context(self, profiles: Tensor | None) -> Tensor:
         """The part of the MLP's first layer that a user's interests share."""
@@ -84,7 +91,7 @@ class Encoder(nn.Module):
         """Vectors whose inner product is the model's similarity."""
         if self.settings.similarity == "dot":
             return vectors
-        return vectors * (vectors.square().sum(-1, keepdim=True) + EPSILON).rsqrt()
+        return vectors * (vectors.norm(dim=-1, keepdim=True).square() + EPSILON).rsqrt()
 
 
 def new_encoder(settings: Settings, has_profiles: bool) -> Encoder:

@@ -25,7 +25,7 @@ class Extractor(nn.Module):
         length, learnt = settings.history_length, settings.recency
         ages = torch.arange(length)[:, None].expand(length, self.num_interests)
         self.positions = nn.Parameter(torch.zeros(length, settings.dimension), learnt)
-        self.log_gains = nn.Parameter(-0.5 * learnt * ages.float().log1p(), learnt)
+        self.log_gains = nn.Parameter(-0.5 * learnt * (1 + ages.float().log1p()), learnt)
 
     def forward(self, events: Tensor, windows: Windows) -> Extracted:
         raise NotImplementedError

@@ -11,6 +11,8 @@ from drim_dist.training.neighbours import strongest_neighbours
 from drim_dist.training.task import Material
 
 MAX_ATTRIBUTES = 16
+STRENGTH_POWER = 1.5
+"""Above 1, so that a pair seen again and again outweighs many seen once."""
 NEIGHBOURS_WEIGHT = 4.0
 ATTRIBUTES_WEIGHT = 1.0
 """What each group weighs in all, beside 1 for the item's own row."""
@@ -22,8 +24,8 @@ def item_bags(material: Material) -> Bags:
     own = np.arange(len(counts), dtype=np.int32)[:, None], (counts > 0)[:, None]
     groups = [(*own, 1.0)]
     if settings.neighbours:
-        neighbours = strongest_neighbours(material.training, counts, settings.neighbours)
-        groups.append((*neighbours, NEIGHBOURS_WEIGHT))
+        rows, strengths = strongest_neighbours(material.training, counts, settings.neighbours)
+        groups.append((rows, strengths**STRENGTH_POWER, NEIGHBOURS_WEIGHT))
     if settings.attributes:
         lists = material.dataset.attributes.rows
         rows = lists.padded(min(lists.lengths.max(), MAX_ATTRIBUTES))

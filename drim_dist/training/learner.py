@@ -1,5 +1,8 @@
 """One training step: a batch, its loss, and the update of the encoder and the tables."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -26,6 +29,7 @@ class Learner:
         self.examples = Examples(material.training, settings, self.world)
         self.item_rows = torch.from_numpy(material.dataset.item_rows).to(device)
         self.sampler = Sampler(material.item_counts, settings, device)
+        self.typical_loss = 0.6 * math.log(np.count_nonzero(material.item_counts))
         fused = device.type == "cpu" and settings.kernels == "auto"
         self.softmax = (softmax_numba if fused else softmax_reference).sampled_softmax
         self.dropout = Dropout(settings.dropout, settings.dimension, device)
@@ -67,11 +71,14 @@ class Learner:
 
     def _learn(self, num_events: int) -> None:
         batch = self.examples.batch(self._step, num_events)
-        loss = (self.losses(batch) * batch.used).sum()
-        (loss / self.examples.batch_size).backward()
+        losses, penalties = self.losses(batch)
+        # p^focus, relative to a fixed p: a batch's own mean would have to cross the ranks.
+        weights = (self.settings.focus * (self.typical_loss - losses.detach())).exp()
+        (((weights * losses + penalties) * batch.used).sum() / self.examples.batch_size).backward()
+        loss = (losses.detach() * batch.used).sum()
         gradients = [each.grad.flatten() for each in self.parameters]  # type: ignore[union-attr]
         self.network.encoder.zero_grad()
-        summed = self.world.sum(torch.cat([*gradients, loss.detach()[None]]))
+        summed = self.world.sum(torch.cat([*gradients, loss[None]]))
         dense = self.dense
         dense["loss_sum"] += summed[-1]
         adam(
@@ -88,8 +95,8 @@ class Learner:
             maximize=False,
         )
 
-    def losses(self, batch: Batch) -> Tensor:
-        """Each example's sampled softmax, plus its weighted separator."""
+    def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each example's sampled softmax, and its weighted separator."""
         encoder, key = self.network.encoder, self._key
         rows = self.item_rows[batch.events]
         events, negatives = self._look_up(rows, batch)
@@ -100,7 +107,7 @@ class Learner:
         profiles = self.network.profiles(batch.user_rows, named)
         queries = encoder.read_out(capsules, windows, profiles, targets) / self.settings.temperature
         positives = (queries * targets).sum(1)
-        return self.softmax(queries, positives, rows[batch.targets], negatives) + penalties
+        return self.softmax(queries, positives, rows[batch.targets], negatives), penalties
 
     def _look_up(self, event_rows: Tensor, batch: Batch) -> tuple[Tensor, Negatives]:
         """The events' vectors and this step's negatives, in one visit to the table."""

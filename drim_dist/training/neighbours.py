@@ -5,12 +5,12 @@ from numba import njit
 
 from drim_dist.ragged import Ragged
 
-REACH = 2
-"""Events this many steps apart, or fewer, co-occur."""
+REACH = 3
+"""Events this many steps apart, or fewer, co-occur. Each meeting counts 1 / steps."""
 
 
 def strongest_neighbours(
-    training: Ragged, counts: np.ndarray, limit: int, reach=REACH, beta=0.0, decay=1.0
+    training: Ragged, counts: np.ndarray, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Item rows and strengths, both `[items, limit]`, strongest first and padded with strength 0.
 
@@ -18,26 +18,25 @@ def strongest_neighbours(
     """
     rows = np.zeros((len(counts), limit), np.int32)
     strengths = np.zeros((len(counts), limit), np.float32)
-    if limit:
-        offsets = np.concatenate([[0], counts.cumsum()])
-        events, uses = _index(training.values, training.starts, training.ends, offsets, reach)
-        _count(events, uses, offsets, rows, strengths, reach, counts.clip(1) ** -float(beta), decay)
+    offsets = np.concatenate([[0], counts.cumsum()])
+    events, uses = _index(training.values, training.starts, training.ends, offsets)
+    _count(events, uses, offsets, rows, strengths)
     return rows, strengths
 
 
 @njit(cache=True)
 def _index(
-    item_rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, offsets: np.ndarray, reach
+    item_rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The training events with a gap of -1 between users, and where in them each item stands."""
-    events = np.full(offsets[-1] + reach * (len(starts) + 1), -1, np.int32)
-    uses, cursors, at = np.empty(offsets[-1], np.int64), offsets.copy(), reach
+    events = np.full(offsets[-1] + REACH * (len(starts) + 1), -1, np.int32)
+    uses, cursors, at = np.empty(offsets[-1], np.int64), offsets.copy(), REACH
     for user in range(len(starts)):
         for item in item_rows[starts[user] : ends[user]]:
             events[at], uses[cursors[item]] = item, at
             cursors[item] += 1
             at += 1
-        at += reach
+        at += REACH
     return events, uses
 
 
@@ -48,28 +47,25 @@ def _count(
     offsets: np.ndarray,
     rows: np.ndarray,
     strengths: np.ndarray,
-    reach,
-    rarity,
-    decay,
 ) -> None:
-    totals, met = np.zeros(len(rows), np.float32), np.empty(len(rows), np.int32)
+    totals, met = np.zeros(len(rows)), np.empty(len(rows), np.int32)
     for item in range(len(rows)):
         num_met = 0
         for at in uses[offsets[item] : offsets[item + 1]]:
-            for step in range(-reach, reach + 1):
+            for step in range(-REACH, REACH + 1):
                 other = events[at + step]
                 if other >= 0 and other != item:
                     if totals[other] == 0:
                         met[num_met] = other
                         num_met += 1
-                    totals[other] += rarity[other] / abs(step) ** decay
+                    totals[other] += 1 / abs(step)
         for other in met[:num_met]:
-            _insert(rows[item], strengths[item], other, totals[other])
+            _insert(rows[item], strengths[item], other, np.float32(totals[other]))
             totals[other] = 0
 
 
 @njit(inline="always")
-def _insert(rows: np.ndarray, strengths: np.ndarray, row: int, strength: float) -> None:
+def _insert(rows: np.ndarray, strengths: np.ndarray, row: int, strength: np.float32) -> None:
     """Keep the lists sorted by falling strength. The weakest entry drops out."""
     place = len(rows)
     while place and strengths[place - 1] < strength:

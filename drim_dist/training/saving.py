@@ -93,7 +93,7 @@ class _Writer:
                 num_items=data.num_items,
                 data_fingerprint=data.fingerprint,
                 data_num_events=data.num_events,
-                learnt_held_out=material.learnt_held_out,
+                learnt_held_out=material.task.learn_held_out,
                 time_kind=data.time_kind,
                 cutoff=material.cutoff,
                 epochs=outcome.epochs,

@@ -63,30 +63,25 @@ class Material:
         """The time of the latest training event."""
         return int(self.dataset.times[self.training.ends[self.training.lengths > 0] - 1].max())
 
-    @property
-    def learnt_held_out(self) -> bool:
-        return self.task.learn_held_out
-
     def _choose_validation(self) -> None:
         dataset, training = self.dataset, self.training
         starts, ends = dataset.validation_starts, dataset.test_starts
-        size = VALIDATION_SCORES // dataset.num_items
-        size = min(max(size, MIN_VALIDATION_USERS), MAX_VALIDATION_USERS)
-        if (ends > starts).any():
-            chosen = sample_users(ends > starts, size)
-        elif self.settings.epochs is None and self.settings.model != "popular":
-            eligible = training.lengths > 2
-            chosen = sample_users(eligible, min(size, max(eligible.sum() // 4, 1)))
-            starts, ends = training.ends - 1, training.ends
-            self.training = Ragged(training.values, training.starts, training.ends - chosen)
-            if not chosen.any():
-                raise InputError(
-                    f"No user in {self.task.data} has the three training events that validation "
-                    "needs. Pass --epochs to train without it."
-                )
-        else:
+        must_stop_itself = self.settings.epochs is None and self.settings.model != "popular"
+        if dataset.manifest.split == "none" and not must_stop_itself:
             return
+        if not (ends > starts).any():
+            if must_stop_itself:
+                raise InputError(
+                    f"{self.task.data} has no validation events, so training cannot stop by "
+                    "itself. Pass --epochs, or prepare a longer log."
+                )
+            return
+        size = VALIDATION_SCORES // dataset.num_items
+        chosen = sample_users(ends > starts, np.clip(size, MIN_VALIDATION_USERS, MAX_VALIDATION_USERS))
         self.validation = dataset.held_out(starts, np.where(chosen, ends, starts))
+        # Under the `none` split, the validation events are training events until now.
+        kept_ends = np.where(chosen, np.minimum(training.ends, starts), training.ends)
+        self.training = Ragged(training.values, training.starts, kept_ends)
 
 
 def sample_users(eligible: np.ndarray, size: int) -> np.ndarray:
