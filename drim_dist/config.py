@@ -62,7 +62,7 @@ class Settings(Options):
     """One set of negatives serves the whole batch. Off, each example draws its own."""
     popular_negatives: float = Field(0.5, ge=0, le=0.9)
     """The share of negatives drawn by popularity. The rest are uniform."""
-    focus: float = Field(0.15, ge=0, le=1)
+    focus: float = Field(0.2, ge=0, le=1)
     """Weigh each example by its target's probability to this power, so that strays count less."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout on the history's vectors."""
@@ -76,13 +76,13 @@ class Settings(Options):
     """How touched table rows are updated. `adagrad` is row-wise."""
     table_learning_rate: float = Field(0.1, gt=0)
     """The rate for the tables."""
-    averaging: float = Field(1.0, ge=0)
+    averaging: float = Field(2.0, ge=0)
     """Validate and save a moving average of the weights over about this many epochs."""
     epochs: int | None = Field(None, ge=1)
     """Run exactly this many passes. Unset, training stops by itself on validation."""
     max_epochs: int = Field(100, ge=1)
     """The most passes when training stops by itself."""
-    patience: int = Field(2, ge=1)
+    patience: int = Field(3, ge=1)
     """Stop after this many validations in a row with no gain."""
     seed: int = Field(0, ge=0, lt=1 << 31)
     """Decides starting weights, the order of examples, negatives and dropout."""
@@ -111,8 +111,13 @@ class Settings(Options):
 MAX_OWN_NEGATIVES = 1 << 22
 
 LARGE_LOG_EVENTS = 3_000_000
-LARGE_LOG = {"dimension": 64, "neighbours": 8, "negatives": 512, "batch_size": 4096, "span": 32}
-"""The defaults above that many events, where an epoch's cost matters most."""
+LARGE_LOG = {"dimension": 64, "neighbours": 8, "negatives": 512, "batch_size": 8192, "span": 32}
+
+
+def defaults_for(num_events: int) -> dict[str, Any]:
+    """The defaults that differ for a large log, where the cost of an epoch matters most."""
+    return LARGE_LOG if num_events > LARGE_LOG_EVENTS else {}
+
 
 _PAPER = {
     "dimension": 36,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from drim_dist.config import LARGE_LOG, LARGE_LOG_EVENTS, TrainOptions
+from drim_dist.config import TrainOptions, defaults_for
 from drim_dist.data.dataset import Dataset
 from drim_dist.errors import InputError
 from drim_dist.hardware import Hardware, local_device
@@ -34,8 +34,8 @@ def train(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
     request = TrainOptions.parse(**options | paths)
     earlier = SavedModel.of_run(request.warm_start) if request.warm_start else None
     inherited = earlier.settings.decisive | {"epochs": None} if earlier else {}
-    large = Dataset(data).manifest.num_events > LARGE_LOG_EVENTS
-    settings = request.settings((LARGE_LOG if large else {}) | inherited, **choices)
+    defaults = defaults_for(Dataset(data).manifest.num_events)
+    settings = request.settings(defaults | inherited, **choices)
     if earlier:
         check_compatible(earlier, settings)
     task = Task(Location(data), settings, Location(out), MEASURED, earlier and earlier.location)

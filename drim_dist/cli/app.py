@@ -32,9 +32,9 @@ app.info.no_args_is_help = True
 def run(commands: typer.Typer) -> None:
     try:
         commands()
-    except DrimError as error:
+    except (DrimError, OSError) as error:
         say(f"error: {error}")
-        sys.exit(error.exit_code)
+        sys.exit(error.exit_code if isinstance(error, DrimError) else 1)
 
 
 def show_fields(result: Result) -> None:

@@ -11,6 +11,8 @@ MEASURED = "model"
 """The folder of a run that holds the model as trained, with its held-out events unseen."""
 FRESH = "fresh"
 """The folder of a run that holds that model after it has learnt from the held-out events."""
+LIVE = "live.json"
+"""The file of a published folder that names the version in use."""
 
 
 class Checkup(BaseModel):

@@ -27,6 +27,10 @@ class Parts:
 
         self._part = part
 
+    def preload(self) -> None:
+        for number in range(len(self.first_rows)):
+            self._part(number)
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         if len(self.first_rows) == 1 or not len(rows):
             return self._part(0).take(rows, 0)

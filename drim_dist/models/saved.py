@@ -12,7 +12,7 @@ from torch import Tensor
 
 from drim_dist.errors import InputError
 from drim_dist.models.encoder import Encoder, new_encoder
-from drim_dist.models.manifest import FORMAT_VERSION, FRESH, MANIFEST, MEASURED, ModelManifest
+from drim_dist.models.manifest import FORMAT_VERSION, FRESH, LIVE, MANIFEST, MEASURED, ModelManifest
 from drim_dist.models.parts import Parts
 from drim_dist.models.profiles import profile_bags
 from drim_dist.ops.routing_reference import Windows
@@ -48,10 +48,22 @@ class SavedModel:
     def of_run(cls, run: Where, measured: bool = False) -> Self:
         """The run's freshest model or, if `measured`, the one that has not seen held-out events."""
         run = Location(run)
+        if (run / LIVE).exists():
+            try:
+                version = (run / LIVE).read_json()["live"]
+            except (ValueError, LookupError, TypeError):
+                raise InputError(f"{run / LIVE} is damaged. Publish a model again.") from None
+            return cls(run / version)
         for folder in (run / FRESH, run / MEASURED, run)[measured:]:
             if (folder / MANIFEST).exists() and (folder / "encoder.safetensors").exists():
                 return cls(folder)
         raise InputError(f"{run} holds no trained model. Run `drim-dist train`, or let it finish.")
+
+    def preload(self) -> None:
+        """Open now what is otherwise opened on first use, so that the files may be deleted."""
+        self._vectors.preload()
+        self._user_table.preload()
+        self.item_categories  # noqa: B018
 
     def verify(self) -> None:
         """Refuse a model with a file missing or changed."""
