@@ -99,7 +99,7 @@ def _events(shop: Shop, lengths: np.ndarray, rng: np.random.Generator) -> Iterat
     num_users, num_tastes = shop.tastes.shape
     for index in range(num_slices):
         if index % slices_per_phase == 0:
-            leanings = rng.integers(num_tastes, size=num_users)
+            leanings = rng.integers(num_tastes, size=(num_users,))
         counts = rng.binomial(lengths, 1 / (num_slices - index))
         lengths = lengths - counts
         users = rng.permutation(np.repeat(np.arange(num_users), counts))

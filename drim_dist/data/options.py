@@ -87,7 +87,7 @@ class PrepareOptions(Options):
     validation_from: Text = Field(None, title="TIME")
     """Where its validation starts. Without it, the last 2% of the events before the test."""
 
-    memory_limit: ByteSize = Field("4GB", ge=500_000_000, validate_default=True, title="SIZE")  # type: ignore[assignment]
+    memory_limit: ByteSize = Field("4GB", ge=500_000_000, validate_default=True, title="SIZE")
     """The memory to work in, from 500MB. The rest spills to disk."""
     prepare_threads: int | None = Field(None, ge=1, title="N")
     """Threads for reading and sorting. Without it, one for each core that memory allows."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from drim_dist.data import sql
@@ -26,6 +27,7 @@ REASONS = ("kept", "blank", "where", "no_user", "no_item", "no_time", "unreadabl
 """A row counts under the first reason that applies to it."""
 
 _DATE = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})(?![\d.-])")
+MAX_ROWS = 2**32
 _A_FEW_ROWS = 3
 _MAX_UNREADABLE_SHARE = 0.01
 """More than this points to a misread format, and dropping those rows would bias the log."""
@@ -51,6 +53,11 @@ def select_events(
     source.load("log", columns | (condition.columns if condition else {}), columns.values())
     if not source.num_rows:
         raise InputError(f"{source.origin} is empty: it holds no events. Check the export.")
+    if source.num_rows > MAX_ROWS:
+        raise InputError(
+            f"{source.origin} has {source.num_rows:,} rows, and the limit is {MAX_ROWS:,}. "
+            "Pass fewer files."
+        )
     clock = find_clock(source, columns["time"], options) if "time" in columns else ROW_ORDER
     time = f"{columns['time']!r} ({clock.description})" if "time" in columns else clock.description
     say(f"Users are in {columns['user']!r}, items in {columns['item']!r}, and times in {time}.")
@@ -219,10 +226,12 @@ def _sorted_chunks(database: sql.Database, repeats: str) -> Iterator[Chunk]:
             "QUALIFY row_number() OVER "
             f"(PARTITION BY users.row, items.row ORDER BY _time {way}, _position {way}) = 1"
         )
+    # The item rides in the low bits of the last key, since a sort with no payload is faster.
     query = f"""
-        SELECT users.row, items.row, _time FROM judged
+        SELECT users.row, _time, (_position << 31) | items.row AS tie FROM judged
         JOIN user_rows users ON _user = users.value JOIN item_rows items ON _item = items.value
-        WHERE reason = 0 {one_of_each} ORDER BY users.row, _time, _position
+        WHERE reason = 0 {one_of_each} ORDER BY users.row, _time, tie
     """
     for batch in database.sql(query).to_arrow_reader(CHUNK_SIZE):
-        yield Chunk(*(column.to_numpy() for column in batch.columns))
+        users, times, ties = (column.to_numpy() for column in batch.columns)
+        yield Chunk(users, ties.astype(np.int32) & (2**31 - 1), times)

@@ -16,8 +16,8 @@ _BYTES_PER_THREAD = 125_000_000
 
 def connect(scratch: Path, memory_limit: int, num_threads: int | None = None) -> Database:
     """A database that spills into `scratch`, downloads nothing and reads times as UTC."""
-    # DuckDB counts only its own buffers. The other half is for its overheads, and for the ids.
-    memory = (memory_limit - _INTERPRETER_BYTES) // 2
+    # DuckDB counts only its own buffers. The last quarter is for its overheads, and for the ids.
+    memory = memory_limit * 3 // 4 - _INTERPRETER_BYTES
     affordable = max(1, min(os.cpu_count() or 1, memory // _BYTES_PER_THREAD))
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,

@@ -34,6 +34,7 @@ def number_ids(
             f"The column {column!r} of {source.origin} holds {kind}, but an id is one number or "
             "one text. Choose another column."
         )
+    among = among if kind == UNTYPED else ()
     is_whole = " AND ".join(f"{each} IS NOT NULL" for each in (alias, *among))
     values = sql.column(database, f"SELECT DISTINCT {alias} FROM {table} WHERE {is_whole}")
     if (damaged := _damaged(values, kind)) is not None:
