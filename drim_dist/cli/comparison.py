@@ -25,4 +25,5 @@ def compare(
     hardware: Hardware,
 ) -> Result:
     """Train several models alike, and write a table and a report. Run it again to resume."""
-    return drim_dist.compare(data, out, **options.given, **recipe.given, **hardware.given)
+    flags = options.given | recipe.given | hardware.given  # type: ignore[attr-defined]
+    return drim_dist.compare(data, out, **flags)

@@ -1,10 +1,11 @@
 """`compare`: train several models under one recipe, score them alike, and write up the result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from drim_dist.config import Settings, TrainOptions
+from drim_dist.config import Settings, TrainOptions, defaults_for
 from drim_dist.data.dataset import Dataset
 from drim_dist.errors import InputError
 from drim_dist.evaluation.diagnostics import SAMPLE_USERS, Probe, users_to_test
@@ -29,9 +30,9 @@ def compare(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
     """
     options = CompareOptions.parse(**_take(choices, CompareOptions))
     hardware = Hardware.parse(**_take(choices, Hardware))
-    recipe = _recipe(choices)
     dataset, out = Dataset(data), Location(out)
     users_to_test(dataset)
+    recipe = _recipe(choices, dataset)
     shared = {name: value for name, value in recipe.decisive.items() if name != "model"}
     with out.claimed("comparison.json", {"data": dataset.manifest.fingerprint} | shared):
         names = [name for name in MODELS if name in options.models or _is_trained(out, name)]
@@ -50,11 +51,12 @@ def compare(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
     return study.summary | {"table": str(out / "table.md"), "report": str(out / "report.html")}
 
 
-def _recipe(choices: dict[str, Any]) -> Settings:
+def _recipe(choices: dict[str, Any], dataset: Dataset) -> Settings:
     flags = _take(choices, RecipeOptions)
     if "config" in flags:
         flags["config"] = str(flags["config"])
-    recipe = TrainOptions.parse(**flags).settings(**choices)
+    defaults = defaults_for(dataset.manifest.num_events)
+    recipe = TrainOptions.parse(**flags).settings(defaults, **choices)
     if "model" in recipe.model_fields_set:
         raise InputError(
             f"The settings name the model {recipe.model}, but a comparison's recipe is for all "
@@ -66,24 +68,26 @@ def _recipe(choices: dict[str, Any]) -> Settings:
 def _study(
     dataset: Dataset,
     out: Location,
-    names: list[Any],
+    names: Sequence[str],
     recipe: Settings,
     options: CompareOptions,
     device: Device,
 ) -> Study:
     """Measure one model at a time, so that only one index is in memory."""
     scores, entries = {}, {}
-    sample = {"size": min(options.max_users, SAMPLE_USERS), "keep_seen": options.keep_seen}
+    size, keep_seen = min(options.max_users, SAMPLE_USERS), options.keep_seen
     for name in names:
         say(f"Scoring {name}")
         user_rows, baselines = _scores(dataset, out, name, options, device)
         scores[name] = baselines.pop("model")
-        probe = Probe.of_run(_run(out, name), dataset, device=device, **sample)
+        probe = Probe.of_run(
+            _run(out, name), dataset, size=size, keep_seen=keep_seen, device=device
+        )
         entries[name] = Entry(probe.model.manifest, probe.diagnose(), portraits(probe))
         del probe
     if "popular" in names:
         del baselines["popularity"]
-    return Study(dataset, recipe, options.keep_seen, user_rows, baselines | scores, entries)
+    return Study(dataset, recipe, keep_seen, user_rows, baselines | scores, entries)
 
 
 def _scores(

@@ -85,7 +85,8 @@ class Probe:
         return rows.reshape(*self.active.shape, -1)
 
     def diagnose(self) -> "Diagnosis":
-        lists = self.recommender.rank(self.users, self.top_n, ListOptions(keep_seen=self.keep_seen))
+        rules = ListOptions.parse(keep_seen=self.keep_seen)
+        lists = self.recommender.rank(self.users, self.top_n, rules)
         listed = lists.rows[lists.rows >= 0]
         categories = np.append(self.model.item_categories, -1)[lists.rows]
         directions = self.vectors / np.linalg.norm(self.vectors, axis=2, keepdims=True).clip(1e-12)

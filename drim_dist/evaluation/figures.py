@@ -3,13 +3,14 @@
 import io
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
 from drim_dist.evaluation.diagnostics import TOP_N, Diagnosis
@@ -35,7 +36,7 @@ INTEREST_COLOURS = [
     matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](shade))
     for shade in (*range(1, 20, 2), *range(0, 12, 2))
 ]
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -87,8 +88,8 @@ def learning_curves(study: Study) -> Figure | None:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(axis="y")
         if metric != "loss":
-            axes.set_title(f"Validation {COLUMNS[metric]}")
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.set(title=f"Validation {COLUMNS[metric]}")
+            axes.yaxis.set_major_formatter(_percent)
     _legend(figure, panels[0])
     return figure
 
@@ -103,7 +104,7 @@ def interest_maps(diagnoses: Mapping[str, Diagnosis]) -> Figure | None:
     for axes, name in zip(panels, names, strict=True):
         lines = flattened(diagnoses[name].pairs[:MAPPED_USERS])
         axes.add_collection(LineCollection(list(lines), color=COLOURS[name], lw=0.7, alpha=0.45))
-        axes.scatter(*lines.reshape(-1, 2).T, s=7, color=COLOURS[name], linewidths=0)
+        axes.scatter(lines[..., 0], lines[..., 1], s=7, color=COLOURS[name], linewidths=0)
         axes.set(title=TITLES[name], xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#d5d9de")
     return figure
@@ -125,7 +126,7 @@ def separation(diagnoses: Mapping[str, Diagnosis]) -> Figure | None:
     _boxes(right, {name: each.overlaps for name, each in diagnoses.items()}, "{:.1%}")
     left.set(title="Cosine between interests", xlim=(min(0, left.dataLim.x0) - 0.02, 1.02))
     right.set(title=f"Overlap between their top {TOP_N}", xlim=(-0.02, 1.02))
-    right.xaxis.set_major_formatter(PercentFormatter(1))
+    right.xaxis.set_major_formatter(_percent)
     return figure
 
 
@@ -167,13 +168,13 @@ def variety(diagnoses: Mapping[str, Diagnosis]) -> Figure:
         axes.barh(range(len(values)), list(values.values()), height=0.6, color=colours)
         _name_rows(axes, {name: f"{value:.1%}" for name, value in values.items()})
         axes.set(title=title, xlim=(0, None))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_percent)
     return figure
 
 
 def by_history_length(study: Study) -> Figure:
     figure, panels = _panels(2, height=3.9)
-    labels = [f"{label}\n{users.sum():,}" for label, users in study.bands.items()]
+    labels = [f"{label}\n({users.sum():,})" for label, users in study.bands.items()]
     nudges = (np.arange(len(study.scores)) - (len(study.scores) - 1) / 2) * 0.05
     for axes, metric in zip(panels, (HEADLINE, f"recall@{TOP_N}"), strict=True):
         for name, nudge in zip(study.scores, nudges, strict=True):
@@ -182,8 +183,8 @@ def by_history_length(study: Study) -> Figure:
             axes.plot(places, means, "o-", markersize=4, color=COLOURS[name], label=TITLES[name])
             axes.vlines(places, lows, highs, color=COLOURS[name], linewidth=1, alpha=0.5)
         axes.set_xticks(range(len(labels)), labels)
-        axes.set(title=COLUMNS[metric], xlabel="Events in the history, and users", ylim=(0, None))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(title=COLUMNS[metric], xlabel="Events in the history", ylim=(0, None))
+        axes.yaxis.set_major_formatter(_percent)
         axes.grid(axis="y")
     _legend(figure, panels[0])
     return figure
@@ -224,6 +225,10 @@ def _legend(figure: Figure, axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
     columns = math.ceil(len(labels) / math.ceil(len(labels) / 6))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def _percent(share: float, _place: float) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def _svg(figure: Figure) -> bytes:

@@ -22,7 +22,7 @@ RecipeOptions = create_model("RecipeOptions", __base__=Options, **_RECIPE_FIELDS
 class CompareOptions(Options):
     models: tuple[ModelName, ...] = Field(
         ",".join(MODELS), title="NAME,...", min_length=1, validate_default=True
-    )  # type: ignore[assignment]
+    )
     """The models to train. Those that the folder already holds stay in the table."""
     keep_seen: bool = False
     """Let items from a user's own history into the lists, for shops with repeat purchases."""

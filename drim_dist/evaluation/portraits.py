@@ -7,8 +7,7 @@ import numpy as np
 from drim_dist.evaluation.diagnostics import Probe
 
 NUM_USERS = 3
-HISTORY_SHOWN = 12
-FETCHED_SHOWN = 8
+ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Portrait:
 
 def portraits(probe: Probe) -> list[Portrait]:
     """The first sampled users whose history fills the space. Results play no part in the choice."""
-    shown = probe.users.histories.lengths.clip(max=HISTORY_SHOWN)
+    shown = probe.users.histories.lengths.clip(max=ITEMS_SHOWN)
     return [_portrait(probe, at) for at in np.argsort(-shown, kind="stable")[:NUM_USERS]]
 
 
@@ -44,15 +43,13 @@ def _portrait(probe: Probe, user: int) -> Portrait:
         return Item(str(model.item_ids[row].as_py()), name.partition("=")[2], row in targets)
 
     active, weights = np.flatnonzero(probe.active[user]), model.contributions(history)[0]
-    latest = history.last(min(HISTORY_SHOWN, model.settings.history_length)).flat()[::-1]
+    latest = history.last(min(ITEMS_SHOWN, model.settings.history_length)).flat()[::-1]
     return Portrait(
         user_id=str(probe.user_ids[user].as_py()),
         num_events=int(history.lengths[0]),
         history=[(item(row), _heaviest(weights[:, age])) for age, row in enumerate(latest)],
         fetched={
-            int(each): [
-                item(row) for row in probe.own_lists[user, each, :FETCHED_SHOWN] if row >= 0
-            ]
+            int(each): [item(row) for row in probe.own_lists[user, each, :ITEMS_SHOWN] if row >= 0]
             for each in active
         },
     )

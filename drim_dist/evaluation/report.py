@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from drim_dist.config import Settings
+from drim_dist.config import Settings, defaults_for
 from drim_dist.evaluation import figures
 from drim_dist.evaluation.diagnostics import TOP_N
 from drim_dist.evaluation.study import COLUMNS, HEADLINE, TITLES, Study
@@ -32,7 +32,7 @@ def markdown_table(study: Study) -> str:
 def html_report(study: Study) -> str:
     diagnoses = {name: entry.diagnosis for name, entry in study.entries.items()}
     several = [name for name, each in diagnoses.items() if each.has_several_interests]
-    defaults = Settings().decisive | {"model": study.recipe.model}
+    defaults = Settings.parse(**defaults_for(study.dataset.manifest.num_events)).decisive
     return _render(
         "report.html",
         study,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import drim_dist
-from drim_dist import InputError
+from drim_dist import InputError, config
 from drim_dist.cli import main
 from drim_dist.cli.comparison import show_comparison
 from drim_dist.evaluation import comparison, figures
@@ -172,3 +172,10 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, split, choice
 def test_the_command_imports_nothing_heavy():
     code = "import sys, drim_dist.cli.comparison; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_large_log_gets_the_defaults_that_train_gives_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "LARGE_LOG_EVENTS", 10)
+    result = drim_dist.compare(small_shop(tmp_path / "data"), tmp_path / "out", models="popular")
+    assert config.LARGE_LOG.items() <= result["settings"].items()
+    assert "Every model has the default settings." in Page(tmp_path / "out").text

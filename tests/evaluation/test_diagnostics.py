@@ -85,7 +85,7 @@ def test_a_portrait_shows_the_users_own_history_and_targets(shop_run, shop_data)
     for portrait in shown:
         at = [users.index(portrait.user_id)]
         history, targets = (ids[each.select(at).flat()] for each in (test.histories, test.targets))
-        assert [item.item_id for item, _ in portrait.history] == list(history[::-1][:12])
+        assert [item.item_id for item, _ in portrait.history] == list(history[::-1][:10])
         assert {interest for _, interest in portrait.history} <= set(portrait.fetched)
         for item in (item for items in portrait.fetched.values() for item in items):
             assert item.item_id not in history
