@@ -3,71 +3,44 @@
 ray job submit --working-dir . -- python jobs/train_amazon.py REVIEWS --out DIR
 """
 
-from typing import get_args
-
 from pydantic import Field
 
 import drim_dist
 from drim_dist.cli.app import OutOption, Result, command, new_app, run
+from drim_dist.cli.comparison import show_comparison
 from drim_dist.cli.data import EventsArgument
-from drim_dist.config import ModelName, TrainOptions
-from drim_dist.data.options import PrepareOptions, names
-from drim_dist.errors import InputError
+from drim_dist.data.options import PrepareOptions
+from drim_dist.evaluation.options import CompareOptions, RecipeOptions
 from drim_dist.hardware import Hardware
 from drim_dist.job import check_paths
-from drim_dist.progress import say
 
-LIST_LENGTHS = (50, 100)
 app = new_app()
 
 
-class BooksOptions(PrepareOptions):
+class BooksData(PrepareOptions):
     min_count: int = Field(20, ge=1, title="N")
     """Drop users and items with fewer reviews, until none is left to drop."""
 
 
-class StudyOptions(TrainOptions):
-    model: str | None = Field(None, title="NAME,...")  # type: ignore[assignment]
-    """The models to train. Without it, all eight of the paper's."""
-    preset: str = Field("paper-books", title="NAME")  # type: ignore[assignment]
+class BooksRecipe(RecipeOptions):  # type: ignore[misc, valid-type]
+    preset: str = Field("paper-books", title="NAME")
     """The paper's settings, or `default` for our recipe."""
 
 
-def show(report: Result) -> None:
-    print(f"{'':<14}" + "".join(f"{f'HR@{n}':>9}" for n in LIST_LENGTHS))
-    for model, scores in report["models"].items():
-        print(f"{model:<14}" + "".join(f"{scores[f'hit_rate@{n}']:>9.4f}" for n in LIST_LENGTHS))
-
-
-@command(show, into=app)
+@command(show_comparison, into=app)
 def train_amazon(
     reviews: EventsArgument,
     out: OutOption,
-    data: BooksOptions,
-    study: StudyOptions,
+    data: BooksData,
+    study: CompareOptions,
+    recipe: BooksRecipe,
     hardware: Hardware,
 ) -> Result:
-    """Prepare DIR/data, then train each model into DIR/runs/MODEL and score it.
-
-    Running the same command again skips what has finished.
-    """
-    if data.split == "none":
-        raise InputError("--split none leaves nothing to score. Pass another --split.")
+    """Prepare DIR/data, then compare the paper's models in DIR/study. Run it again to resume."""
     check_paths([*reviews, data.items, data.users], outputs=[out])
-    models = names(study.model) or get_args(ModelName)
-    requests = {model: TrainOptions.parse(**study.given | {"model": model}) for model in models}
-    dataset = f"{out}/data"
-    report: Result = {"prepare": drim_dist.prepare(reviews, dataset, **dict(data)), "models": {}}
-    for model, request in requests.items():
-        say(f"== {model}")
-        folder = f"{out}/runs/{model}"
-        drim_dist.train(
-            dataset, folder, **request.given | {"preset": study.preset}, **hardware.given
-        )
-        report["models"][model] = drim_dist.evaluate(
-            folder, dataset, top_n=LIST_LENGTHS, device=hardware.device
-        )
-    return report
+    account = drim_dist.prepare(reviews, f"{out}/data", **dict(data))
+    flags = study.given | recipe.given | hardware.given | {"preset": recipe.preset}
+    return drim_dist.compare(f"{out}/data", f"{out}/study", **flags) | {"prepare": account}
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from drim_dist.errors import InputError
 _SAMPLE_SIZE = 2_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICRO = 1_000_000
-_MIN, _MAX = -2_208_988_800 * _MICRO, 10**10 * _MICRO
 
 _NUMERIC_DATES = {
     "dmy": ("%d/%m/%y", "%d/%m/%Y"),
@@ -134,10 +133,11 @@ _NUMERIC_TIMES = {
     "dates as YYYYMMDDhhmmss": _compact(1.97e13, 2.1e13, "%Y%m%d%H%M%S"),
     "time since 1970": _epoch(),
 }
-# DuckDB would also read 01/02/03 as a day of the year 1.
+# Times in UTC skip the slow calendar of zones. Unchecked, 01/02/03 would be a day of the year 1.
 _ISO = (
-    r"CASE WHEN regexp_matches(time, '^\s*\d{4}[-/]') "
-    "THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END"
+    r"CASE WHEN regexp_matches(time, '^\d{4}-\d\d-\d\d([ T][\d:.]+Z?)?$') "
+    "THEN epoch_us(TRY_CAST(time AS TIMESTAMP)) "
+    r"WHEN regexp_matches(time, '^\s*\d{4}[-/]') THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END"
 )
 _TIDIED = (
     r"regexp_replace(regexp_replace(trim(regexp_replace(time, '[,\s\pZ]+', ' ', 'g')), "
@@ -147,9 +147,13 @@ _TIDIED = (
 
 
 def _timestamps(expression: str, description: str) -> Clock:
-    """Years outside 1900 to 2286 are a database's stand-ins for no date, or misread ones."""
-    checked = f"nullif(nullif(least(greatest({expression}, {_MIN}), {_MAX}), {_MIN}), {_MAX})"
-    return Clock("timestamp", checked, description)
+    return Clock("timestamp", _plausible(expression), description)
+
+
+def _plausible(microseconds: str) -> str:
+    """Sixteen digits span 1653 to 2286. Other years are stand-ins for no date, or misread."""
+    # A CASE or a nullif would parse each date twice.
+    return f"TRY_CAST({microseconds} AS DECIMAL(16, 0))::BIGINT"
 
 
 def _numbers(database: sql.Database, kind: str) -> Clock:
@@ -209,9 +213,7 @@ def _seen_formats(database: sql.Database, dates: tuple[str, ...]) -> list[str]:
 def _reader(patterns: list[str]) -> str:
     if not patterns:
         return "NULL"
-    # The year must be plausible, or %Y would take the 01 of 01/02/03 for one.
-    parsed = f"epoch_us(try_strptime({_TIDIED}, {sql.literals(patterns)}))"
-    return f"nullif(greatest({parsed}, {_MIN}), {_MIN})"
+    return _plausible(f"epoch_us(try_strptime({_TIDIED}, {sql.literals(patterns)}))")
 
 
 def _settle_order(source: Source, column: str, orders: dict[str, str]) -> str:

@@ -91,6 +91,7 @@ def test_dates_are_found_under_any_name_and_durations_are_not(prepared):
 
 def test_unreadable_times(prepared):
     assert prepared(log([1511658000] * 200 + [15])).dropped == {"unreadable_time": 1}
+    assert prepared(log(["2023-01-01"] * 200 + ["9999-12-31"])).dropped == {"unreadable_time": 1}
     odd = log(["02 of 01, 2023", "01 of 01, 2023"])
     with pytest.raises(InputError, match=r"row 1.*'time' holds '02 of 01, 2023'.*--time-format"):
         prepared(odd)

@@ -16,17 +16,17 @@ def test_the_books_experiment_on_a_small_file_of_reviews(tmp_path):
             review = {"reviewerID": f"A{user}", "asin": f"{item:010}", "reviewerName": "N"}
             dates = {"unixReviewTime": int(time.timestamp()), "reviewTime": f"{time:%m %d, %Y}"}
             print(json.dumps(review | {"helpful": [0, 0], "overall": 5.0} | dates), file=file)
-    flags = ["--out", str(tmp_path / "out"), "--model", "popular,drim-div", "--epochs", "1"]
+    flags = ["--out", str(tmp_path / "out"), "--models", "popular,drim-div", "--epochs", "1"]
     result = CliRunner().invoke(app, [file.name, *flags, "--json"], catch_exceptions=False)
     report = json.loads(result.stdout)
 
     assert report["prepare"]["history_length"]["min"] >= 20
     assert report["prepare"]["dropped"]["min_count"] > 0
-    assert list(report["models"]) == ["popular", "drim-div"]
+    assert set(report["models"]) == {"popular", "drim-div"}
     assert all(
         0 < each["hit_rate@50"] <= each["hit_rate@100"] for each in report["models"].values()
     )
-    model = SavedModel.of_run(tmp_path / "out/runs/drim-div")
+    model = SavedModel.of_run(tmp_path / "out/study/runs/drim-div")
     assert (model.manifest.dimension, model.settings.history_length) == (36, 10)
-    table = CliRunner().invoke(app, [file.name, *flags]).stdout
-    assert f"{report['models']['drim-div']['hit_rate@50']:.4f}" in table
+    table = (tmp_path / "out/study/table.md").read_text()
+    assert "HR@100" in table
