@@ -130,7 +130,9 @@ def _stages(
     exporting = job.of(ExportOptions)
     stages["export"] = lambda: drim_dist.export(run, dataset, folder / "candidates", **exporting)
     if job.publish_to:
-        stages["publish"] = lambda: drim_dist.publish(run, dataset, to=job.publish_to)
+        stages["publish"] = lambda: drim_dist.publish(
+            run, dataset, to=job.publish_to, keep_seen=job.keep_seen
+        )
     return stages
 
 

@@ -154,7 +154,7 @@ class Location:
             empty.remove()
 
     def _check_holds(self, marker: str, work: dict[str, Any]) -> None:
-        remedy = "Choose another --out, or delete it."
+        remedy = "Choose another folder, or delete it."
         if (self / marker).exists():
             held = (self / marker).read_json()
             if changed := [key for key in work | held if work.get(key) != held.get(key)]:

@@ -41,7 +41,7 @@ def holding(files: fs.FileSystem, folder: str, label: str) -> Iterator[None]:
         if entered:
             raise
         raise InputError(
-            f"Another process is writing to {label}. Wait for it, or choose another --out."
+            f"Another process is writing to {label}. Wait for it, or choose another folder."
         ) from None
 
 

@@ -1,5 +1,6 @@
-import socket
+import os
 
+import psutil
 import pytest
 
 import drim_dist
@@ -10,7 +11,8 @@ from tests.cluster import rig
 def isolated():
     """Ray starts only where it can reach nothing."""
     pytest.importorskip("ray")
-    if any(name.startswith(("e", "w")) for _, name in socket.if_nameindex()):
+    has_network = any(name != "lo" and each.isup for name, each in psutil.net_if_stats().items())
+    if has_network or "RAY_TMPDIR" not in os.environ:
         pytest.skip("Tests that start Ray run under scripts/isolated, as `make test` does.")
 
 

@@ -48,6 +48,10 @@ def head(isolated, tmp_path_factory):
     }
     s3 = sys.executable, "-m", "moto.server", "--host", HEAD, "--port", S3_PORT
     node = rig.node("--head", "--num-cpus=2", address=HEAD)
+    # torch looks up the name of each peer, which must not take it to a DNS server.
+    peers = [f"{form}{address} node" for address in (HEAD, SECOND) for form in ("", "::ffff:")]
+    (logs / "hosts").write_text("\n".join([Path("/etc/hosts").read_text(), *peers, ""]))
+    subprocess.run(["mount", "--bind", logs / "hosts", "/etc/hosts"], check=True)
     ip("link add anchor type veth peer name spare")
     ip(f"address add {HEAD}/32 dev anchor")
     ip("link set anchor up")
@@ -60,6 +64,7 @@ def head(isolated, tmp_path_factory):
             rig.wait_for(lambda: "--block" in (logs / "head").read_text())
             yield Location(make_bucket(settings["AWS_ENDPOINT_URL"]))
     ip("link delete anchor")
+    subprocess.run(["umount", "/etc/hosts"], check=True)
 
 
 @pytest.fixture(scope="module")
