@@ -32,7 +32,7 @@ def convert(files: Any, out: Location, query: Query, **hints: Any) -> int:
     _check_free(out)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        sql.connect(Path(scratch), PrepareOptions().memory_limit) as database,
+        sql.connect(Path(scratch), PrepareOptions.parse().memory_limit) as database,
     ):
         source = Source(database, find_inputs(files), Hints(**hints), Path(scratch))
         rows = " UNION ALL BY NAME ".join(f"FROM {part.relation}" for part in source.parts)

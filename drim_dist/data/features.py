@@ -109,7 +109,7 @@ class FeatureTable:
                 skipped[column] = reason
             else:
                 found[column] = self._encode(column, len(ids))
-        report = {"key": self.key, "columns": list(found), "skipped": skipped}
+        report: dict[str, object] = {"key": self.key, "columns": list(found), "skipped": skipped}
         if not found:
             raise InputError(
                 f"{self.source.origin} has no categorical column (left out: {skipped or 'none'}). "
