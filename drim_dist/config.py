@@ -39,6 +39,8 @@ class Settings(Options):
     """Learn a vector for each position, and a weight for each position and interest."""
     blend: float = Field(0.7, ge=0)
     """Add this much of the mean of a user's capsules to each of them, as their common taste."""
+    shrinkage: float = Field(4.0, ge=0)
+    """Before a search, pull interests toward their mean: halfway for a history of this length."""
     residual: bool = True
     """Add the capsule to the MLP's output."""
     user_vectors: bool = False
@@ -83,7 +85,7 @@ class Settings(Options):
     max_epochs: int = Field(100, ge=1)
     """The most passes when training stops by itself."""
     patience: int = Field(3, ge=1)
-    """Stop after this many validations in a row with no gain."""
+    """Stop when this many validations in a row have gained under 0.3% in all."""
     seed: int = Field(0, ge=0, lt=1 << 31)
     """Decides starting weights, the order of examples, negatives and dropout."""
 
@@ -123,6 +125,7 @@ _PAPER = {
     "dimension": 36,
     "recency": False,
     "blend": 0.0,
+    "shrinkage": 0.0,
     "residual": False,
     "user_vectors": True,
     "similarity": "dot",

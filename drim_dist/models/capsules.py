@@ -8,7 +8,7 @@ from drim_dist.models.extractor import Extracted, Extractor
 from drim_dist.ops.routing import route
 from drim_dist.ops.routing_reference import Routing, Separator, Windows, assign
 
-SEPARATOR_WEIGHTS = {"none": 0.0, "div": 0.3, "mean": 0.3, "entropy": 0.3}
+SEPARATOR_WEIGHTS = {"none": 0.0, "div": 0.7, "mean": 1.0, "entropy": 1.0}
 
 
 class DynamicRouting(Extractor):

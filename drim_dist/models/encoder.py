@@ -45,7 +45,13 @@ class Encoder(nn.Module):
         """The interests `[B, K, D]`, and the mask `[B, K]` of the active ones."""
         capsules, _ = self.extractor(events, windows)
         interests = self._fuse(capsules + self._common(capsules, windows), self._context(profiles))
-        return interests, windows.active(self.extractor.num_interests)
+        active = windows.active(self.extractor.num_interests)
+        if self.settings.shrinkage:
+            # A short history is weak evidence of several tastes.
+            mean = active[:, None].to(events.dtype) @ interests / windows.num_active[:, None, None]
+            pull = 1 / (1 + (windows.lengths / self.settings.shrinkage).square())
+            interests = interests.lerp(mean, pull[:, None, None].to(events.dtype))
+        return interests, active
 
     def read_out(
         self, capsules: Tensor, windows: Windows, profiles: Tensor | None, targets: Tensor

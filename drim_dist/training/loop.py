@@ -21,6 +21,7 @@ from drim_dist.training.weights import Weights
 from drim_dist.training.world import World
 
 STEPS_BETWEEN_CHECKS = 32
+MIN_GAIN = 0.003
 AVERAGES_PER_HORIZON = 16
 MIN_STEPS_BETWEEN_VALIDATIONS = 64
 """When training stops by itself. One epoch of a small log is too little to show a gain."""
@@ -98,12 +99,11 @@ class Loop:
             return False
         if progress.curve[-1].step >= self.last_step:
             return True
-        if not self.stops_itself:
+        if not self.stops_itself or len(progress.curve) <= self.settings.patience:
             return False
-        return (
-            progress.curve[-1].step - progress.best.step
-            >= self.settings.patience * self.round_steps
-        )
+        earlier = progress.curve[: -self.settings.patience]
+        to_beat = (1 + MIN_GAIN) * max(checkup.validation[GOAL] for checkup in earlier)
+        return progress.best.validation[GOAL] <= to_beat
 
     def _train_round(self) -> None:
         progress = self.progress
@@ -136,7 +136,7 @@ class Loop:
         """The horizon starts short and grows, so that the average soon forgets the random start."""
         step, horizon = self.progress.step, self.settings.averaging * self.round_steps
         every = math.ceil(horizon / AVERAGES_PER_HORIZON)
-        if horizon and step % every == 0 or horizon and step == self.last_step:
+        if horizon and (step % every == 0 or step == self.last_step):
             self.weights.average(min(1, every / min(horizon, step / 4)))
 
     def _check_up(self) -> Checkup:
