@@ -33,6 +33,8 @@ def route(
     Returns the capsules `[B, K, D]`, which are zero where inactive, and the diversity loss `[B]`.
     `auto` takes Numba on the CPU and Triton on CUDA. A back end named here never falls back.
     """
+    if routing.rounds < 1:
+        raise InputError(f"Routing needs at least one round, but got {routing.rounds}.")
     if backend == "auto":
         backend = "triton" if events.is_cuda else "numba"
     if backend != "reference":

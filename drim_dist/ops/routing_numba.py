@@ -15,9 +15,10 @@ from torch import Tensor
 from drim_dist.errors import InputError
 from drim_dist.ops import routing_numba_capsules as on_capsules
 from drim_dist.ops import routing_numba_votes as on_votes
+from drim_dist.ops.routing_numba_capsules import Spare
 from drim_dist.ops.routing_numba_votes import GROUP
 from drim_dist.ops.routing_reference import Routing, Windows
-from drim_dist.ops.simd import CACHE_LINE, LANES, device_function
+from drim_dist.ops.simd import CACHE_LINE, LANES, device_function, splat, store
 from drim_dist.ops.threads import Parallel, use_threads
 
 BLOCK = 32
@@ -60,16 +61,8 @@ class _Route(torch.autograd.Function):
         to_events = np.empty_like(events)
         to_positions = np.zeros((num_parts, length * wants_positions, sums.shape[2]), float32)
         to_gains = np.zeros((num_parts, odds.shape[1], length * wants_gains, GROUP), float32)
-        arrays = (
-            *inputs,
-            odds,
-            sums,
-            *_arrays(output_gradients),
-            to_events,
-            to_positions,
-            to_gains,
-        )
-        _backward(num_parts, arrays + _separator(ctx.routing))
+        given, found = _arrays(output_gradients), (to_events, to_positions, to_gains)
+        _backward(num_parts, (*inputs, odds, sums, *given, *found, *_separator(ctx.routing)))
         positions = torch.from_numpy(to_positions.sum(0)[:, :dimension])
         gains = torch.from_numpy(np.hstack(to_gains.sum(0))[:, :num_interests])
         wanted = positions if wants_positions else None, gains if wants_gains else None
@@ -88,9 +81,11 @@ def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -
         np.empty((num_examples, num_interests, dimension), float32),
         np.empty(num_examples, float32),
         np.empty((num_kept, num_groups, length + 2, GROUP), float32),
-        np.empty((num_kept, num_groups * GROUP, -(-dimension // LANES) * LANES), float32),
+        np.empty((num_kept, num_groups * GROUP, on_votes.padded_width(dimension)), float32),
     )
-    _forward(_num_parts(num_examples), (*inputs, *outputs, routing.rounds, *_separator(routing)))
+    _forward(
+        _num_parts(num_examples), (*inputs, *outputs, int(routing.rounds), *_separator(routing))
+    )
     return tuple(map(torch.from_numpy, outputs))
 
 
@@ -107,13 +102,26 @@ def _separator(routing: Routing) -> tuple[int, float, float]:
     return number, float(routing.margin), float(routing.temperature)
 
 
-@njit(no_cpython_wrapper=True)
+@njit(no_cpython_wrapper=True)  # type: ignore[call-overload]
 def _zeros(num_tables: int, num_rows: int, width: int) -> ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = num_tables * num_rows * width
     flat = np.zeros(size + CACHE_LINE, float32)
     start = -(np.intp(flat.ctypes.data) // 4) % CACHE_LINE
     return flat[start : start + size].reshape((num_tables, num_rows, width))
+
+
+@njit(no_cpython_wrapper=True)  # type: ignore[call-overload]
+def _capsule_scratch(num_groups: int, width: int) -> tuple[ndarray, ndarray, Spare]:
+    """Three tables of rows, a table of squash's factors, and what the separators need."""
+    count = num_groups * GROUP
+    rows = _zeros(np.intp(5), count, width)
+    products = _zeros(num_groups, count, np.intp(GROUP))
+    mix = _zeros(num_groups, count, np.intp(GROUP))
+    factors = _zeros(np.intp(2), num_groups + 1, np.intp(LANES))
+    for group in range(num_groups):
+        store(factors, (1, group, 0), splat(1, LANES))
+    return rows[:3], factors[0], Spare(rows[3:], products, mix, factors[1])
 
 
 @device_function
@@ -140,15 +148,18 @@ def _forward(part: int, num_parts: int, arguments: Any) -> None:
     events, positions, gain_table, logit_table, ends, lengths, num_active = arguments[:7]
     all_capsules, losses, kept_odds, kept_sums, rounds = arguments[7:12]
     separator = arguments[12:]
-    (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
+    (_, max_groups, num_ages, group), width = kept_odds.shape, kept_sums.shape[2]
     votes = _zeros(np.intp(1), num_ages, width)[0]
-    gains, logits = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
-    agreement, shares = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
-    spare_odds = _zeros(max_groups, num_ages, group)
-    rows = _zeros(np.intp(3 + on_capsules.NUM_SPARE), max_count, width)
-    spare_sums, capsules, slopes, spare = rows[0], rows[1], rows[2], rows[3:]
+    tables = _zeros(5 * max_groups, num_ages, group).reshape((5, max_groups, num_ages, group))
+    gains, logits, agreement = tables[0], tables[1], tables[2]
+    later_shares, spare_odds = tables[3], tables[4]
+    rows, factors, spare = _capsule_scratch(max_groups, width)
+    spare_sums, capsules, slopes = rows[0], rows[1], rows[2]
     _group(gain_table, gains)
     _group(logit_table, logits)
+    # The first round's shares depend only on the count. `opened` says how many ages are done.
+    openings = _zeros(max_groups * GROUP * max_groups, num_ages, group)
+    opened = np.zeros(max_groups * GROUP + 1, np.intp)
     for first in range(part * BLOCK, len(ends), num_parts * BLOCK):
         for b in range(first, min(first + BLOCK, len(ends))):
             length, count = lengths[b], num_active[b]
@@ -157,12 +168,23 @@ def _forward(part: int, num_parts: int, arguments: Any) -> None:
             sums = kept_sums[b] if len(kept_sums) else spare_sums
             on_votes.gather(events, ends[b], positions, np.intp(0), length, votes)
             on_votes.start_agreement(logits, length, count, agreement)
-            for rounds_left in range(rounds if count > 1 else 1, 0, -1):
-                on_votes.share_out(agreement, gains, num_groups, length, odds, shares)
+            # The next window's new rows are fetched in slices, behind the arithmetic.
+            num_new = min(ends[min(b + 1, len(ends) - 1)] - ends[b], length)
+            ahead = (num_new + 2 * rounds - 1) // (2 * rounds)
+            last = rounds - 1 if count > 1 else 0
+            for turn in range(last + 1):
+                on_votes.prefetch(events, ends[b] + 2 * turn * ahead, ahead)
+                is_opening = turn == 0 and last > 0
+                shares = openings[(count - 1) * max_groups :] if is_opening else later_shares
+                if not is_opening or length > opened[count]:
+                    on_votes.share_out(agreement, gains, num_groups, length, odds, shares)
+                    opened[count] = length if is_opening else opened[count]
                 on_votes.sum_votes(shares, num_groups, votes, length, sums)
-                on_capsules.squash(sums, num_groups * GROUP, capsules)
-                if rounds_left > 1:
-                    on_votes.add_agreement(votes, length, capsules, num_groups, agreement)
+                on_votes.prefetch(events, ends[b] + (2 * turn + 1) * ahead, ahead)
+                on_capsules.find_factors(sums, num_groups, factors)
+                if turn < last:
+                    on_votes.add_agreement(votes, length, sums, factors, num_groups, agreement)
+            on_capsules.squash(sums, factors, num_groups, capsules)
             on_votes.unpad_rows(capsules, count, all_capsules[b])
             losses[b] = 0
             if count > 1 and separator[0] != on_capsules.NONE:
@@ -178,12 +200,12 @@ def _backward(part: int, num_parts: int, arguments: Any) -> None:
     to_events, all_to_positions, all_to_gains = arguments[11:14]
     separator = arguments[14:]
     to_positions, to_gains = all_to_positions[part], all_to_gains[part]
-    (_, max_groups, num_ages, group), (_, max_count, width) = kept_odds.shape, kept_sums.shape
+    (_, max_groups, num_ages, group), width = kept_odds.shape, kept_sums.shape[2]
     votes = _zeros(np.intp(1), num_ages, width)[0]
     gains, dots = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
     shares = _zeros(max_groups, num_ages, group)
-    rows = _zeros(np.intp(3 + on_capsules.NUM_SPARE), max_count, width)
-    gradients, capsules, slopes, spare = rows[0], rows[1], rows[2], rows[3:]
+    rows, factors, spare = _capsule_scratch(max_groups, width)
+    gradients, capsules, slopes = rows[0], rows[1], rows[2]
     _group(gain_table, gains)
     low, high = len(events) * part // num_parts, len(events) * (part + 1) // num_parts
     cleared = low
@@ -199,12 +221,13 @@ def _backward(part: int, num_parts: int, arguments: Any) -> None:
         num_groups = (count + GROUP - 1) // GROUP
         on_votes.pad_rows(to_capsules[b], count, gradients)
         if count > 1 and separator[0] != on_capsules.NONE:
-            on_capsules.squash(sums, count, capsules)
+            on_capsules.find_factors(sums, num_groups, factors)
+            on_capsules.squash(sums, factors, num_groups, capsules)
             on_capsules.separate(
                 capsules, count, events.shape[1], separator, spare, slopes, np.bool_(True)
             )
             on_capsules.add_scaled(gradients, count, to_losses[b], slopes)
-        on_capsules.squash_backward(sums, count, gradients)
+        on_capsules.squash_backward(sums, num_groups, factors, gradients)
         on_votes.weigh(odds, gains, num_groups, first_age, length, shares)
         on_votes.add_vote_gradients(
             shares,
@@ -217,6 +240,6 @@ def _backward(part: int, num_parts: int, arguments: Any) -> None:
         )
         if to_gains.size:
             on_votes.gather(events, ends[b], positions, first_age, length, votes)
-            on_votes.add_agreement(votes, length, gradients, num_groups, dots)
+            on_votes.add_agreement(votes, length, gradients, spare.ones, num_groups, dots)
             on_votes.add_gain_gradients(odds, dots, num_groups, first_age, length, to_gains)
     on_votes.clear(to_events[cleared:high])

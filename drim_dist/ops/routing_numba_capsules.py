@@ -4,20 +4,31 @@ Every row here is padded with zeros to a whole number of vectors.
 """
 
 import math
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy import float32, ndarray
 
 from drim_dist.ops import routing_reference, simd
-from drim_dist.ops.simd import LANES, device_function, load, splat, store
+from drim_dist.ops.routing_numba_votes import GROUP, add_agreement, sum_votes
+from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
 
 SEPARATORS = get_args(routing_reference.Separator)
 NONE, DIV, MEAN, ENTROPY = (SEPARATORS.index(name) for name in ("none", "div", "mean", "entropy"))
 EPSILON = float32(routing_reference.EPSILON)
 ONE = float32(1)
-NUM_SPARE = 3
-"""The separators' scratch is `[NUM_SPARE, K, padded D]`."""
+
+
+class Spare(NamedTuple):
+    """The separators' scratch."""
+
+    rows: ndarray
+    """`[2, K, padded D]`."""
+    products: ndarray
+    mix: ndarray
+    """Both are `[groups, K, 4]`."""
+    ones: ndarray
+    """`[groups, 8]`."""
 
 
 @device_function
@@ -42,20 +53,47 @@ def _scale(out: ndarray, a: float32, x: ndarray) -> None:
 
 
 @device_function
-def squash(sums: ndarray, count: int, capsules: ndarray) -> None:
-    for k in range(count):
-        square = _dot(sums[k], sums[k])
-        _scale(capsules[k], np.sqrt(square + EPSILON) / (ONE + square), sums[k])
+def _dots(left: ndarray, right: ndarray, k: int) -> simd.Vector:
+    """The dot products of a group's rows from `k` on, twice over."""
+    a = b = c = e = splat(0, LANES)
+    for d in range(0, left.shape[1], LANES):
+        a += load(left, (k, d), LANES) * load(right, (k, d), LANES)
+        b += load(left, (k + 1, d), LANES) * load(right, (k + 1, d), LANES)
+        c += load(left, (k + 2, d), LANES) * load(right, (k + 2, d), LANES)
+        e += load(left, (k + 3, d), LANES) * load(right, (k + 3, d), LANES)
+    return simd.totals((a, b, c, e, a, b, c, e))
 
 
 @device_function
-def squash_backward(sums: ndarray, count: int, gradients: ndarray) -> None:
-    """Turn the capsules' gradients into those of the sums, in place."""
-    for k in range(count):
-        square = _dot(sums[k], sums[k])
-        factor = np.sqrt(square + EPSILON) / (ONE + square)
-        slope = factor * (ONE / (square + EPSILON) - float32(2) / (ONE + square))
-        _mix(gradients[k], factor, gradients[k], slope * _dot(sums[k], gradients[k]), sums[k])
+def find_factors(sums: ndarray, num_groups: int, factors: ndarray) -> None:
+    """What squash multiplies each sum by, as `[groups, 8]` with each group twice."""
+    for group in range(num_groups):
+        squares = _dots(sums, sums, group * GROUP)
+        store(factors, (group, 0), simd.sqrt(squares + EPSILON) / (1 + squares))
+
+
+@device_function
+def squash(sums: ndarray, factors: ndarray, num_groups: int, capsules: ndarray) -> None:
+    for group in range(num_groups):
+        for d in range(0, sums.shape[1], LANES):
+            for j in range(GROUP):
+                at = (group * GROUP + j, d)
+                store(capsules, at, load(sums, at, LANES) * item(factors, (group, j)))
+
+
+@device_function
+def squash_backward(sums: ndarray, num_groups: int, factors: ndarray, gradients: ndarray) -> None:
+    """Turn the capsules' gradients into those of the sums, in place. `factors` is scratch."""
+    for group in range(num_groups):
+        squares, along = _dots(sums, sums, group * GROUP), _dots(sums, gradients, group * GROUP)
+        factor = simd.sqrt(squares + EPSILON) / (1 + squares)
+        store(factors, (0, 0), factor)
+        store(factors, (1, 0), factor * along * (1 / (squares + EPSILON) - 2 / (1 + squares)))
+        for d in range(0, sums.shape[1], LANES):
+            for j in range(GROUP):
+                at = (group * GROUP + j, d)
+                scaled = load(gradients, at, LANES) * item(factors, (0, j))
+                store(gradients, at, scaled + load(sums, at, LANES) * item(factors, (1, j)))
 
 
 @device_function
@@ -79,17 +117,30 @@ def _mean(capsules: ndarray, count: int, slopes: ndarray, centre: ndarray) -> fl
 
 
 @device_function
-def _div(units: ndarray, count: int, margin: float32, slopes: ndarray, backward: bool) -> float32:
-    loss, share = float32(0), float32(2) / float32(count * (count - 1))
+def _div(
+    capsules: ndarray, count: int, margin: float32, spare: Spare, slopes: ndarray, backward: bool
+) -> float32:
+    """Each capsule's gradient is a mix of the capsules, so it all follows from their products."""
+    num_groups, share = (count + GROUP - 1) // GROUP, float32(2) / float32(count * (count - 1))
+    products, mix, inverses = spare.products, spare.mix, spare.rows[0].flat
+    for group in range(num_groups):
+        for j in range(0, count, 2):
+            store(products, (group, j, 0), splat(0, LANES))
+            store(mix, (group, j, 0), splat(0, LANES))
+    add_agreement(capsules, count, capsules, spare.ones, num_groups, products)
+    loss = float32(0)
     for j in range(count):
-        if backward:
-            _scale(slopes[j], float32(0), units[j])
+        inverses[j] = ONE / np.sqrt(products[j // GROUP, j, j % GROUP] + EPSILON)
         for k in range(j):
-            cosine = _dot(units[j], units[k])
+            cosine = products[k // GROUP, j, k % GROUP] * inverses[j] * inverses[k]
             loss += margin if cosine < margin else cosine
             if backward and cosine >= margin:
-                _mix(slopes[j], ONE, slopes[j], share, units[k])
-                _mix(slopes[k], ONE, slopes[k], share, units[j])
+                for one, other in (j, k), (k, j):
+                    weight = share * inverses[one]
+                    mix[one // GROUP, other, one % GROUP] = weight * inverses[other]
+                    mix[one // GROUP, one, one % GROUP] -= weight * inverses[one] * cosine
+    if backward:
+        sum_votes(mix, num_groups, capsules, count, slopes)
     return loss * share
 
 
@@ -122,20 +173,28 @@ def _entropy_of(spread: ndarray, slope: ndarray) -> float32:
 
 @device_function
 def _entropy(
-    units: ndarray, count: int, sharpness: float32, dimension: int, slopes: ndarray, spare: ndarray
+    capsules: ndarray,
+    count: int,
+    sharpness: float32,
+    dimension: int,
+    rows: ndarray,
+    slopes: ndarray,
 ) -> float32:
-    spreads, centre, share = spare[1], spare[2, 0], ONE / float32(count)
+    spreads, centre, share = rows[0], rows[1, 0], ONE / float32(count)
     for k in range(count):
-        _softmax(spreads[k], sharpness, units[k], dimension)
+        inverse = ONE / np.sqrt(_dot(capsules[k], capsules[k]) + EPSILON)
+        _softmax(spreads[k], sharpness * inverse, capsules[k], dimension)
     _average(spreads, count, centre)
     loss = -_entropy_of(centre, centre)
     for k in range(count):
-        spread, slope = spreads[k], slopes[k]
+        capsule, spread, slope = capsules[k], spreads[k], slopes[k]
         loss += share * _entropy_of(spread, slope)
         _mix(slope, share * sharpness, slope, -share * sharpness, centre)
         expected = _dot(spread, slope)
         for d in range(0, len(slope), LANES):
             store(slope, d, load(spread, d, LANES) * (load(slope, d, LANES) - expected))
+        inverse = ONE / np.sqrt(_dot(capsule, capsule) + EPSILON)
+        _mix(slope, inverse, slope, -inverse * inverse * inverse * _dot(capsule, slope), capsule)
     return loss
 
 
@@ -145,26 +204,18 @@ def separate(
     count: int,
     dimension: int,
     settings: tuple[int, float, float],
-    spare: ndarray,
+    spare: Spare,
     slopes: ndarray,
     backward: bool,
 ) -> float32:
     """The diversity loss of two or more capsules. If `backward`, `slopes` gets its gradient."""
     separator, margin, temperature = settings
-    if separator == MEAN:
-        return _mean(capsules, count, slopes, spare[0, 0])
-    units = spare[0]
-    for k in range(count):
-        _scale(units[k], ONE / np.sqrt(_dot(capsules[k], capsules[k]) + EPSILON), capsules[k])
     if separator == DIV:
-        loss = _div(units, count, float32(margin), slopes, backward)
-    else:
-        sharpness = float32(math.sqrt(dimension) / temperature)
-        loss = _entropy(units, count, sharpness, dimension, slopes, spare)
-    for k in range(count if backward else 0):
-        inverse = ONE / np.sqrt(_dot(capsules[k], capsules[k]) + EPSILON)
-        _mix(slopes[k], inverse, slopes[k], -inverse * _dot(units[k], slopes[k]), units[k])
-    return loss
+        return _div(capsules, count, float32(margin), spare, slopes, backward)
+    if separator == MEAN:
+        return _mean(capsules, count, slopes, spare.rows[0, 0])
+    sharpness = float32(math.sqrt(dimension) / temperature)
+    return _entropy(capsules, count, sharpness, dimension, spare.rows, slopes)
 
 
 @device_function

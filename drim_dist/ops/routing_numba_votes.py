@@ -2,7 +2,7 @@
 
 Interests come in groups of four. A table with an entry for each age and interest is stored as
 `[groups, ages, 4]`, so that one vector holds a group's entries for two ages. Votes, sums and
-capsules are rows padded with zeros to a whole number of vectors.
+capsules are rows padded with zeros to a whole number of vectors, and at least two.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,11 @@ from drim_dist.ops import simd
 from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
 
 GROUP = 4
+PAIR = 2 * LANES
+
+
+def padded_width(dimension: int) -> int:
+    return max(PAIR, -(-dimension // LANES) * LANES)
 
 
 @device_function
@@ -31,6 +36,12 @@ def gather(
         if rest:
             event = simd.load_first(events, (row, whole), rest)
             store(votes, (i, whole), event + simd.load_first(positions, (age, whole), rest))
+
+
+@device_function
+def prefetch(rows: ndarray, first: int, count: int) -> None:
+    for offset in range(0, count * rows.shape[1], simd.CACHE_LINE):
+        simd.prefetch(rows, (first, offset))
 
 
 @device_function
@@ -83,58 +94,73 @@ def share_out(
             store(shares, (group, age, 0), chance * load(gains, (group, age, 0), LANES))
 
 
-def _column_summer(width: int) -> Callable[..., None]:
+def _column_summer(has_third: bool) -> Callable[..., None]:
+    """Sums two vectors' worth of columns, or three, for one group, all in registers."""
+
     @device_function
     def sum_columns(
         shares: ndarray, group: int, votes: ndarray, length: int, d: int, sums: ndarray
     ) -> None:
-        a = b = c = e = splat(0, width)
+        a0 = a1 = a2 = a3 = splat(0, PAIR)
+        b0 = b1 = b2 = b3 = splat(0, LANES)
         for age in range(length):
-            vote = load(votes, (age, d), width)
-            a += vote * item(shares, (group, age, 0))
-            b += vote * item(shares, (group, age, 1))
-            c += vote * item(shares, (group, age, 2))
-            e += vote * item(shares, (group, age, 3))
+            s0, s1 = item(shares, (group, age, 0)), item(shares, (group, age, 1))
+            s2, s3 = item(shares, (group, age, 2)), item(shares, (group, age, 3))
+            a = load(votes, (age, d), PAIR)
+            b = load(votes, (age, d + PAIR * has_third), LANES)
+            a0, b0 = a0 + a * s0, b0 + b * s0
+            a1, b1 = a1 + a * s1, b1 + b * s1
+            a2, b2 = a2 + a * s2, b2 + b * s2
+            a3, b3 = a3 + a * s3, b3 + b * s3
         k = group * GROUP
-        store(sums, (k, d), a)
-        store(sums, (k + 1, d), b)
-        store(sums, (k + 2, d), c)
-        store(sums, (k + 3, d), e)
+        store(sums, (k, d), a0)
+        store(sums, (k + 1, d), a1)
+        store(sums, (k + 2, d), a2)
+        store(sums, (k + 3, d), a3)
+        if has_third:
+            store(sums, (k, d + PAIR), b0)
+            store(sums, (k + 1, d + PAIR), b1)
+            store(sums, (k + 2, d + PAIR), b2)
+            store(sums, (k + 3, d + PAIR), b3)
 
     return sum_columns
 
 
-_sum_one_vector, _sum_two_vectors = _column_summer(LANES), _column_summer(2 * LANES)
+_sum_two_vectors, _sum_three_vectors = _column_summer(False), _column_summer(True)
 
 
 @device_function
 def sum_votes(shares: ndarray, num_groups: int, votes: ndarray, length: int, sums: ndarray) -> None:
-    """`sums[k] = Σ shares[age, k] votes[age]`, with a tile of the sums held in registers."""
+    """`sums[k] = Σ shares[age, k] votes[age]`."""
     width = votes.shape[1]
+    paired = width - (PAIR + LANES if width % PAIR else 0)
     for group in range(num_groups):
-        for d in range(0, width - LANES, 2 * LANES):
+        for d in range(0, paired, PAIR):
             _sum_two_vectors(shares, group, votes, length, d, sums)
-        if width % (2 * LANES):
-            _sum_one_vector(shares, group, votes, length, width - LANES, sums)
+        if paired < width:
+            _sum_three_vectors(shares, group, votes, length, paired, sums)
 
 
 @device_function
 def add_agreement(
-    votes: ndarray, length: int, capsules: ndarray, num_groups: int, agreement: ndarray
+    votes: ndarray, length: int, sums: ndarray, scales: ndarray, num_groups: int, out: ndarray
 ) -> None:
-    """`agreement[age, k] += votes[age] · capsules[k]`. An odd length spoils one more age."""
+    """`out[age, k] += scales[k] votes[age] · sums[k]`. An odd length spoils one more age.
+
+    `scales` is `[groups, 8]`, and holds each group twice.
+    """
     for group in range(num_groups):
-        k = group * GROUP
+        k, scale = group * GROUP, load(scales, (group, 0), LANES)
         for age in range(0, length, 2):
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0, LANES)
             for d in range(0, votes.shape[1], LANES):
                 a, b = load(votes, (age, d), LANES), load(votes, (age + 1, d), LANES)
-                c0, c1 = load(capsules, (k, d), LANES), load(capsules, (k + 1, d), LANES)
-                c2, c3 = load(capsules, (k + 2, d), LANES), load(capsules, (k + 3, d), LANES)
+                c0, c1 = load(sums, (k, d), LANES), load(sums, (k + 1, d), LANES)
+                c2, c3 = load(sums, (k + 2, d), LANES), load(sums, (k + 3, d), LANES)
                 a0, a1, a2, a3 = a0 + a * c0, a1 + a * c1, a2 + a * c2, a3 + a * c3
                 b0, b1, b2, b3 = b0 + b * c0, b1 + b * c1, b2 + b * c2, b3 + b * c3
             dots = simd.totals((a0, a1, a2, a3, b0, b1, b2, b3))
-            store(agreement, (group, age, 0), load(agreement, (group, age, 0), LANES) + dots)
+            store(out, (group, age, 0), load(out, (group, age, 0), LANES) + scale * dots)
 
 
 @device_function
@@ -149,7 +175,8 @@ def add_vote_gradients(
 ) -> None:
     """Add `Σ shares[i, k] gradients[k]` to `events[newest - i]` and to `positions[i]`.
 
-    The rows of `events` are not padded. An empty `positions` is left out.
+    The rows of `events` are not padded. An empty `positions` is left out. It also fetches the
+    rows after the window, which the next example usually needs.
     """
     for group in range(num_groups):
         k = group * GROUP
@@ -162,6 +189,7 @@ def add_vote_gradients(
                 change += g2 * item(shares, (group, i, 2))
                 change += g3 * item(shares, (group, i, 3))
                 at = (newest - i, d)
+                simd.prefetch(events, (newest + 1 + i, d))
                 if left >= LANES:
                     store(events, at, load(events, at, LANES) + change)
                 else:

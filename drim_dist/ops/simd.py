@@ -11,18 +11,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 8
 CACHE_LINE = 16
 """In float32 numbers."""
 
-device_function = njit(
+device_function = njit(  # type: ignore[call-overload]
     error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
 )
 """Compiles a function that only kernels call. It cannot allocate, so it counts no references."""
+
+intrinsic: Callable[..., Any] = extending.intrinsic
+"""Untyped, because callers leave out an intrinsic's first parameter."""
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _MAY_FUSE = ("contract",)
@@ -84,8 +87,9 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: A
     """Where the first two arguments, an array and an index, point."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, values[0])
+    kinds: Any = index_type
     if isinstance(index_type, types.BaseTuple):
-        places = zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+        places = zip(cgutils.unpack_tuple(builder, values[1]), kinds, strict=True)
     else:
         places = zip([values[1]], [index_type], strict=True)
     offset = context.get_constant(types.intp, 0)
@@ -152,6 +156,19 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(values[2], address, align=4)
 
     return types.void(array, index, vector), lower
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring a line into the cache. The index may lie outside the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        for_reading, keep_in_all_levels, is_data = _INT(0), _INT(3), _INT(1)
+        hints = for_reading, keep_in_all_levels, is_data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+    return types.void(array, index), lower
 
 
 @intrinsic
@@ -257,8 +274,12 @@ def totals(typing: Any, vectors: Any) -> Any:
 
     def build(builder: Any, values: Any) -> Any:
         level = cgutils.unpack_tuple(builder, values)
-        evens, low_halves = [0, 2, 8, 10, 4, 6, 12, 14], [0, 1, 2, 3, 8, 9, 10, 11]
-        for lanes, step in (evens, 1), (evens, 1), (low_halves, 4):
+        # Adding neighbouring lanes would become x86's horizontal add, which is slower.
+        for lanes, step in (
+            ([0, 8, 1, 9, 4, 12, 5, 13], 2),
+            ([0, 1, 8, 9, 4, 5, 12, 13], 2),
+            ([0, 1, 2, 3, 8, 9, 10, 11], 4),
+        ):
             level = [
                 merge(builder, *level[j : j + 2], lanes, step) for j in range(0, len(level), 2)
             ]
@@ -278,6 +299,12 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
         product = builder.fmul(result, x, flags=_MAY_FUSE)
         result = builder.fadd(product, _full(x, coefficient), flags=_MAY_FUSE)
     return result
+
+
+@intrinsic
+def sqrt(typing: Any, vector: Any) -> Any:
+    name = f"llvm.sqrt.v{vector.width}f32"
+    return vector(vector), _lanewise(lambda builder, x: _call(builder, name, x.type, x))
 
 
 @intrinsic

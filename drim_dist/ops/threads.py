@@ -13,10 +13,12 @@ import numba
 import torch
 from numba import types
 
+_config: Any = numba.config
+
 
 def _start() -> None:
-    if numba.config.THREADING_LAYER == "default":
-        numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+    if _config.THREADING_LAYER == "default":
+        _config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
     # Numba's start-up sets the shared runtime's thread count, which is also torch's.
     num_threads = torch.get_num_threads()
     numba.get_num_threads()
@@ -29,7 +31,7 @@ def use_threads(num_tasks: int = 1 << 30) -> int:
 
     `num_tasks` is the most threads that the work is worth.
     """
-    num_threads = max(1, min(num_tasks, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    num_threads = max(1, min(num_tasks, torch.get_num_threads(), _config.NUMBA_NUM_THREADS))
     # The last-resort layer aborts the process if two threads enter it at once.
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main and numba.threading_layer() == "workqueue":
