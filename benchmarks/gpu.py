@@ -14,7 +14,7 @@ import torch
 
 import drim_dist
 from benchmarks.harness import ROOT, Bench, Row, main, of_arithmetic_limit
-from benchmarks.routing import TRAINED, Shape, Work
+from benchmarks.routing import FULL, TRAINED, Work
 from benchmarks.training import NUM_ITEMS, NUM_USERS, prepared
 from drim_dist.models.saved import SavedModel
 from drim_dist.ragged import Ragged
@@ -51,7 +51,7 @@ def _test() -> float:
 def _routing(bench: Bench) -> Iterator[Row]:
     """Launched from Python, a call this short is mostly overhead. Training replays a graph."""
     launches = {"launched": lambda way: way} | ({"replayed": _replayed} if ON_GPU else {})
-    for shape in Shape(), TRAINED:
+    for shape in FULL, TRAINED:
         work = Work(shape, bench.scaled(ROUTING_EXAMPLES), DEVICE)
         peers = [("eager", work.theirs(compiled=False), 5)]
         if not bench.skip_peers:
@@ -75,7 +75,7 @@ def _replayed(way: Callable[[], object]) -> Replay:
 def _search(bench: Bench) -> Row:
     """Each user leaves out 50 seen items. At twice the goal it stops, and scales its time up."""
     num_users, num_items = bench.scaled(SEARCH_USERS), bench.scaled(NUM_ITEMS)
-    size, shape = bench.scaled(SEARCH_BLOCK), Shape()
+    size, shape = bench.scaled(SEARCH_BLOCK), FULL
     index = TorchIndex(torch.randn(num_items, shape.dimension, device=DEVICE))
     interests = torch.randn(size, shape.num_interests, shape.dimension)
     active = np.ones(interests.shape[:2], bool)

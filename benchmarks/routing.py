@@ -25,20 +25,24 @@ class Shape:
     """Lengths are uniform from 1 to L."""
     as_trained: bool = False
     """Windows overlap, and positions and gains are learnt, as in the default recipe. Otherwise
-    each example has events of its own, which the peers get already padded."""
+    each example has events of its own."""
+    given_padded: bool = False
+    """The peers get their `[B, L, D]` input for nothing, and leave its gradient padded."""
 
     def __str__(self) -> str:
         kind = ("ragged" if self.ragged else "full") + ", overlapping" * self.as_trained
+        kind += ", peers given it padded" * self.given_padded
         return f"routing, L={self.length} K={self.num_interests} D={self.dimension}, {kind}"
 
 
-TRAINED = Shape(ragged=True, as_trained=True)
-TARGETS = {Shape(): 3, Shape(ragged=True): 6, Shape(as_trained=True): 3, TRAINED: 6}
+FULL, TRAINED = Shape(given_padded=True), Shape(ragged=True, as_trained=True)
+TARGETS = {FULL: 3, Shape(ragged=True): 6, Shape(as_trained=True): 3, TRAINED: 6}
 SWEEP = [
+    Shape(ragged=True, given_padded=True),
     *(replace(TRAINED, dimension=dimension) for dimension in (64, 128)),
     *(replace(TRAINED, num_interests=count) for count in (1, 2, 3, 6, 8)),
     *(replace(TRAINED, length=length) for length in (10, 20, 200)),
-    Shape(10, 1, 128),
+    Shape(10, 1, 128, given_padded=True),
     Shape(200, 8, 128, as_trained=True),
 ]
 
@@ -70,19 +74,19 @@ class Work:
         return *outputs, *torch.autograd.grad(outputs, self.learnt, self.given)
 
     def theirs(self, compiled: bool) -> Callable[[], tuple[Tensor, ...]]:
-        logits = self.logits.T.contiguous()
+        shape, logits = self.shape, self.logits.T.contiguous()
 
-        def separate() -> tuple[Tensor, Tensor]:
-            return eager.route(self.padded, logits, self.mask if self.shape.ragged else None)
-
-        def overlapping() -> tuple[Tensor, Tensor]:
-            history, mask = eager.pad(self.events, self.windows, self.shape.length)
+        def forward() -> tuple[Tensor, Tensor]:
+            if shape.given_padded:
+                return eager.route(self.padded, logits, self.mask if shape.ragged else None)
+            history, mask = eager.pad(self.events, self.windows, shape.length)
+            if not shape.as_trained:
+                return eager.route(history, logits, mask)
             gains = self.gains.T.contiguous()
-            weights = gains * mask if self.shape.ragged else gains
+            weights = gains * mask if shape.ragged else gains
             return eager.route(history + self.positions, logits, weights)
 
-        forward = overlapping if self.shape.as_trained else separate
-        learnt = self.learnt if self.shape.as_trained else [self.padded.requires_grad_()]
+        learnt = [self.padded.requires_grad_()] if shape.given_padded else self.learnt
         if compiled:
             torch.compiler.reset()
             forward = torch.compile(forward, dynamic=False)
@@ -91,7 +95,7 @@ class Work:
             outputs = forward()
             return *outputs, *torch.autograd.grad(outputs, learnt, self.given)
 
-        comparable = None if self.shape.as_trained else 2
+        comparable = 2 if shape.given_padded else None
         for found, wanted in zip(both_passes()[:comparable], self.ours(), strict=False):
             if not (found - wanted).norm() <= 1e-3 * (1 + wanted.norm()):
                 raise AssertionError(f"The peer computes something else for {self.shape}.")

@@ -14,6 +14,8 @@ from benchmarks.training import warm_up
 
 GOAL = 0.080
 MAX_EPOCHS = 10
+PATIENCE = 36
+"""The peer is stopped once it has trained for this many times as long as we did."""
 RECTOOLS = ("torch==2.13.0", "rectools[torch]==0.19.*", "pyarrow<21")
 
 
@@ -43,8 +45,11 @@ def run(bench: Bench) -> Iterator[Row]:
         yield Row(work, ours.seconds, peak_bytes=ours.peak_bytes, note=note)
     else:
         script = ROOT / "benchmarks/peers/rectools_sasrec.py"
-        theirs = time_process(peer_python("rectools", RECTOOLS), script, events, GOAL).json
+        python = peer_python("rectools", RECTOOLS)
+        theirs = time_process(python, script, events, GOAL, PATIENCE * ours.seconds).json
         note += f"; theirs {theirs['hit_rate']:.4f} at epoch {theirs['epochs']}"
+        if theirs["hit_rate"] < GOAL:
+            note += ", stopped short of the goal, so the ratio is a lower bound"
         peer = "RecTools 0.19 SASRec"
         yield Row(work, ours.seconds, peer, theirs["seconds"], "s", 30, ours.peak_bytes, note=note)
 

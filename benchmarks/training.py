@@ -27,7 +27,7 @@ from drim_dist.training.examples import Examples
 from drim_dist.training.world import World
 
 NUM_USERS, NUM_ITEMS = 160_000, 1_000_000
-SMALL_USERS, SMALL_ITEMS = 4_000, 10_000
+SMALL_USERS, SMALL_ITEMS = 1_500, 2_000
 PAPER = Settings(**PRESETS["paper-ours"], num_interests=4)
 PAPER_FLAGS = ("--preset", "paper-ours", "--interests", 4, "--epochs", 1, "--device", "cpu")
 EAGER_BATCHES, EAGER_EXAMPLES = (1024, 2048, 4096, 8192), 100_000

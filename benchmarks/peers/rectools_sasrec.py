@@ -1,8 +1,9 @@
 """Train RecTools' SASRec until it reaches a leave-one-out HR@10. Runs in the peer's environment.
 
-usage: rectools_sasrec.py EVENTS.parquet HIT_RATE
+usage: rectools_sasrec.py EVENTS.parquet HIT_RATE MAX_SECONDS
 
-Prints one JSON object. Only the training passes are timed: not start-up, nor scoring.
+Prints one JSON object. Only the training passes are timed: not start-up, nor scoring. It gives
+up after the first pass that ends beyond MAX_SECONDS.
 """
 
 import json
@@ -15,8 +16,6 @@ from rectools import Columns
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
-MAX_EPOCHS = 40
-
 
 def quiet_trainer() -> Trainer:
     return Trainer(
@@ -28,7 +27,7 @@ def quiet_trainer() -> Trainer:
     )
 
 
-def main(path: str, goal: float) -> None:
+def main(path: str, goal: float, max_seconds: float) -> None:
     seed_everything(0, verbose=False)
     events = pd.read_parquet(path).sort_values(["user_id", "position"])
     events[Columns.Datetime] = pd.to_datetime(events["position"], unit="D")
@@ -41,7 +40,7 @@ def main(path: str, goal: float) -> None:
         n_factors=64, session_max_len=20, loss="softmax", get_trainer_func=quiet_trainer
     )
     seconds, hit_rates = 0.0, []
-    while len(hit_rates) < MAX_EPOCHS and max(hit_rates, default=0) < goal:
+    while seconds < max_seconds and max(hit_rates, default=0) < goal:
         start = time.perf_counter()
         model.fit_partial(training, min_epochs=1, max_epochs=1)
         seconds += time.perf_counter() - start
@@ -54,4 +53,4 @@ def main(path: str, goal: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]))
+    main(sys.argv[1], float(sys.argv[2]), float(sys.argv[3]))
