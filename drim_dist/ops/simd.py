@@ -281,7 +281,7 @@ def totals(typing: Any, vectors: Any) -> Any:
             ([0, 1, 2, 3, 8, 9, 10, 11], 4),
         ):
             level = [
-                merge(builder, *level[j : j + 2], lanes, step) for j in range(0, len(level), 2)
+                merge(builder, level[j], level[j + 1], lanes, step) for j in range(0, len(level), 2)
             ]
         return level[0]
 
