@@ -1,9 +1,9 @@
 """Every training setting, declared once, and the presets."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from drim_dist.errors import InputError
 from drim_dist.options import Options
@@ -150,6 +150,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+_Path = Annotated[str | None, BeforeValidator(lambda path: path and str(path))]
+
+
 class TrainOptions(Options):
     """Ways to choose settings. Flags override `--set`, then `--config`, then `--preset`."""
 
@@ -157,7 +160,7 @@ class TrainOptions(Options):
     """drim-div (the default), drim-mean, drim-entropy, mind, comirec-dr, comirec-sa, youtube-dnn or popular."""  # noqa: E501
     preset: Literal["default", "paper-books", "paper-ours"] = Field("default", title="NAME")
     """Start from our recipe, or from the paper's: paper-books or paper-ours."""
-    config: str | None = Field(None, title="FILE")
+    config: _Path = Field(None, title="FILE")
     """A YAML or JSON file of settings."""
     set: list[str] = Field([], title="KEY=VALUE")
     """Change one setting. May be repeated."""
@@ -167,7 +170,7 @@ class TrainOptions(Options):
     """Run exactly N passes, instead of stopping on validation."""
     seed: int | None = Field(None, title="N")
     """The seed of all randomness."""
-    warm_start: str | None = Field(None, title="RUN")
+    warm_start: _Path = Field(None, title="RUN")
     """Start from this run's model, matching users and items by their ids."""
 
     def settings(self, base: dict[str, Any] | None = None, **overrides: Any) -> Settings:

@@ -23,6 +23,12 @@ class Options(BaseModel):
         except ValidationError as error:
             raise InputError(" ".join(cls._explain(each) for each in error.errors())) from None
 
+    @classmethod
+    def take(cls, keywords: dict[str, Any]) -> Self:
+        """Remove this group's values from a Python caller's keywords, and validate them."""
+        taken = {name: keywords.pop(name, None) for name in cls.model_fields}
+        return cls.parse(**{name: value for name, value in taken.items() if value is not None})
+
     @property
     def given(self) -> dict[str, Any]:
         """The values that the user chose, without the defaults."""

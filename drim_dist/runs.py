@@ -28,10 +28,7 @@ def train(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
 
     Keywords are the flags of `drim-dist train`, or the name of any setting.
     """
-    hardware = Hardware.parse(**_pop(choices, Hardware.model_fields))
-    options = _pop(choices, TrainOptions.model_fields)
-    paths = {name: str(options[name]) for name in ("config", "warm_start") if name in options}
-    request = TrainOptions.parse(**options | paths)
+    hardware, request = Hardware.take(choices), TrainOptions.take(choices)
     earlier = SavedModel.of_run(request.warm_start) if request.warm_start else None
     inherited = earlier.settings.decisive | {"epochs": None} if earlier else {}
     defaults = defaults_for(Dataset(data).manifest.num_events)
@@ -88,8 +85,3 @@ def _finish(task: Task, hardware: Hardware) -> dict[str, Any]:
         "kernels": manifest.settings.kernels,
         "validation": saved[0] if saved else {},
     }
-
-
-def _pop(choices: dict[str, Any], names: Any) -> dict[str, Any]:
-    taken = {name: choices.pop(name) for name in names if name in choices}
-    return {name: value for name, value in taken.items() if value is not None}

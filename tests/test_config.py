@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from docs import make_settings
 from drim_dist.config import TrainOptions
 from drim_dist.errors import InputError
 
@@ -41,3 +44,7 @@ def test_flags_override_pairs_then_the_file_then_the_preset(tmp_path):
 def test_mistakes_are_named(flags, message):
     with pytest.raises(InputError, match=message):
         settings(**flags)
+
+
+def test_the_reference_page_is_current():
+    assert Path(make_settings.__file__).with_name("settings.md").read_text() == make_settings.page()

@@ -17,7 +17,6 @@ from drim_dist.evaluation.study import LIST_LENGTHS, Entry, Study
 from drim_dist.hardware import Device, Hardware
 from drim_dist.models.manifest import MANIFEST, MEASURED
 from drim_dist.models.saved import SavedModel
-from drim_dist.options import Options
 from drim_dist.progress import say
 from drim_dist.runs import train
 from drim_dist.storage import Location, Where
@@ -28,8 +27,8 @@ def compare(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
 
     Keywords are the flags of `drim-dist compare`, or the name of any setting.
     """
-    options = CompareOptions.parse(**_take(choices, CompareOptions))
-    hardware = Hardware.parse(**_take(choices, Hardware))
+    options = CompareOptions.take(choices)
+    hardware = Hardware.take(choices)
     dataset, out = Dataset(data), Location(out)
     users_to_test(dataset)
     recipe = _recipe(choices, dataset)
@@ -52,9 +51,7 @@ def compare(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
 
 
 def _recipe(choices: dict[str, Any], dataset: Dataset) -> Settings:
-    flags = _take(choices, RecipeOptions)
-    if "config" in flags:
-        flags["config"] = str(flags["config"])
+    flags = RecipeOptions.take(choices).given
     defaults = defaults_for(dataset.manifest.num_events)
     recipe = TrainOptions.parse(**flags).settings(defaults, **choices)
     if "model" in recipe.model_fields_set:
@@ -123,11 +120,6 @@ def _run(out: Location, name: str) -> Location:
 
 def _is_trained(out: Location, name: str) -> bool:
     return (_run(out, name) / MEASURED / MANIFEST).exists()
-
-
-def _take(choices: dict[str, Any], group: type[Options]) -> dict[str, Any]:
-    taken = {name: choices.pop(name, None) for name in group.model_fields}
-    return {name: value for name, value in taken.items() if value is not None}
 
 
 def _write_text(file: Location, text: str) -> None:

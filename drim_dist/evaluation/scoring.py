@@ -123,6 +123,7 @@ def _lists(
 def _leakage(model: SavedModel, dataset: Dataset, targets: Ragged) -> dict[str, Any]:
     """Say whether the model trained on the targets: `none`, `possible` or `certain`."""
     trained, total = model.manifest, int(targets.lengths.sum())
+    times = Ragged(dataset.times, targets.starts, targets.ends)
     verdict, count = "possible", total
     why = "the model was trained on other data, and the times cannot be compared"
     if trained.data_fingerprint == dataset.manifest.fingerprint:
@@ -132,9 +133,11 @@ def _leakage(model: SavedModel, dataset: Dataset, targets: Ragged) -> dict[str, 
             count = int(
                 (dataset.train_ends[owners] - targets.starts).clip(0, targets.lengths).sum()
             )
-    elif trained.time_kind == dataset.manifest.time_kind != "order" and trained.cutoff is not None:
-        times = Ragged(dataset.times, targets.starts, targets.ends).flat()
-        count = int((times <= trained.cutoff).sum())
+        if not count and trained.inherited_cutoff is not None:
+            verdict, count = "possible", int((times.flat() <= trained.inherited_cutoff).sum())
+            why = "the model was warm-started from one that trained up to their time or later"
+    elif trained.time_kind == dataset.manifest.time_kind != "order":
+        count = int((times.flat() <= trained.cutoff).sum())
         why = "the model was trained on other data that runs up to their time or later"
     if not count:
         return {"leakage": "none"}

@@ -27,7 +27,9 @@ class DynamicRouting(Extractor):
 
     def forward(self, events: Tensor, windows: Windows) -> Extracted:
         votes, positions, logits, gains = self._inputs(events)
-        capsules, separations = route(votes, windows, positions, logits, gains, self.routing, self.backend)
+        capsules, separations = route(
+            votes, windows, positions, logits, gains, self.routing, self.backend
+        )
         return Extracted(capsules.to(events.dtype), self.separator_weight * separations)
 
     def shares(self, events: Tensor, windows: Windows) -> Tensor:

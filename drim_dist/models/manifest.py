@@ -40,6 +40,8 @@ class ModelManifest(BaseModel):
     time_kind: str
     cutoff: int
     """The time of the latest event that the model trained on."""
+    inherited_cutoff: int | None = None
+    """After a warm start, the held-out events up to this time may have been trained on."""
     epochs: float
     """How many passes the saved weights had made."""
     num_examples: int

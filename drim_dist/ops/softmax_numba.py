@@ -58,7 +58,8 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
-@_kernel
+# Without fastmath, which would cancel the rounding inside `simd.exp`.
+@njit(cache=True, error_model="numpy", parallel=True, nogil=True)
 def _exponentiate(
     terms: np.ndarray,
     rows: np.ndarray,

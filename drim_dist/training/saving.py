@@ -19,6 +19,7 @@ from drim_dist.models.parts import part_name
 from drim_dist.storage import Location
 from drim_dist.training.network import Network
 from drim_dist.training.task import Material, sample_users
+from drim_dist.training.warm_start import inherited_cutoff
 from drim_dist.training.world import World
 
 ROWS_PER_PART = 1 << 21
@@ -42,7 +43,9 @@ def save_network(network: Network, material: Material, outcome: Outcome) -> None
         writer.rows(f"{name}-table", table.rows.start, kept)
     users = np.flatnonzero(sample_users(material.training.lengths > 0, SAMPLE_USERS))
     sample = network.interests(material.training.select(users), users)
-    writer.finish(network.encoder.state_dict(), sample, type(network.tables["item"]).__name__, outcome)
+    writer.finish(
+        network.encoder.state_dict(), sample, type(network.tables["item"]).__name__, outcome
+    )
 
 
 def save_popular(material: Material, world: World) -> None:
@@ -71,7 +74,11 @@ class _Writer:
             self._write(part_name(matrix, first_row + at), partial(save_file, part))
 
     def finish(
-        self, encoder: dict[str, Tensor], sample: tuple[Tensor, Tensor], tables: str, outcome: Outcome
+        self,
+        encoder: dict[str, Tensor],
+        sample: tuple[Tensor, Tensor],
+        tables: str,
+        outcome: Outcome,
     ) -> None:
         material, data = self.material, self.material.dataset.manifest
         if self.world.leads:
@@ -85,6 +92,7 @@ class _Writer:
             sorted(pair for each in self.world.gather(self.files) for pair in each.items())
         )
         if self.world.leads:
+            inherited = inherited_cutoff(material)
             manifest = ModelManifest(
                 fingerprint=hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16],
                 settings=material.settings,
@@ -95,7 +103,8 @@ class _Writer:
                 data_num_events=data.num_events,
                 learnt_held_out=material.task.learn_held_out,
                 time_kind=data.time_kind,
-                cutoff=material.cutoff,
+                cutoff=material.cutoff if inherited is None else max(material.cutoff, inherited),
+                inherited_cutoff=inherited,
                 epochs=outcome.epochs,
                 num_examples=outcome.num_examples,
                 examples_per_second=outcome.num_examples / (outcome.seconds or 1),

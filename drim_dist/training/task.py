@@ -77,7 +77,9 @@ class Material:
                 )
             return
         size = VALIDATION_SCORES // dataset.num_items
-        chosen = sample_users(ends > starts, np.clip(size, MIN_VALIDATION_USERS, MAX_VALIDATION_USERS))
+        chosen = sample_users(
+            ends > starts, np.clip(size, MIN_VALIDATION_USERS, MAX_VALIDATION_USERS)
+        )
         self.validation = dataset.held_out(starts, np.where(chosen, ends, starts))
         # Under the `none` split, the validation events are training events until now.
         kept_ends = np.where(chosen, np.minimum(training.ends, starts), training.ends)

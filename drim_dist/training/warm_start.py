@@ -18,6 +18,8 @@ STRUCTURE = ("model", "num_interests", "dimension", "history_length", "similarit
 
 NEW_ROW_SCALE = 0.1
 """A new row starts small, so that a new item starts from its attributes and neighbours."""
+SQUARES_KEPT = 0.5
+"""Adagrad's sums fade with each warm start. Kept whole, they would in time freeze the rows."""
 
 
 def check_compatible(earlier: SavedModel, settings: Settings) -> None:
@@ -27,6 +29,18 @@ def check_compatible(earlier: SavedModel, settings: Settings) -> None:
                 f"--warm-start {earlier.location} has {name}={had}, but this run has "
                 f"{name}={wanted}. Pass --set {name}={had}, or train from scratch."
             )
+
+
+def inherited_cutoff(material: Material) -> int | None:
+    """Up to what time the model may know this dataset's held-out events through its warm start."""
+    if material.task.warm_start is None:
+        return None
+    earlier, data = SavedModel(material.task.warm_start).manifest, material.dataset.manifest
+    if earlier.data_fingerprint == data.fingerprint and not earlier.learnt_held_out:
+        return earlier.inherited_cutoff
+    if earlier.time_kind == data.time_kind != "order":
+        return earlier.cutoff
+    return int(material.dataset.times.max())
 
 
 def carry_over(folder: Location, network: Network, material: Material) -> None:
@@ -63,9 +77,9 @@ def _copy_rows(earlier: SavedModel, table: Table, earlier_rows: np.ndarray) -> N
     state["weight"] *= NEW_ROW_SCALE
     if not len(kept := np.flatnonzero(earlier_rows >= 0)):
         return
-    keys = ["weight"]
+    scales = {"weight": 1.0}
     if earlier.settings.table_optimiser == table.spec.optimiser == "adagrad":
-        keys.append("squares")
-    for key in keys:
+        scales["squares"] = SQUARES_KEPT
+    for key, scale in scales.items():
         values = earlier.parts(f"{table.spec.name}-table", key).take(earlier_rows[kept])
-        state[key][torch.from_numpy(kept)] = torch.from_numpy(values).to(state[key].device)
+        state[key][torch.from_numpy(kept)] = torch.from_numpy(values).to(state[key].device) * scale
