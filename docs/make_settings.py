@@ -7,8 +7,8 @@ from drim_dist.config import LARGE_LOG, LARGE_LOG_EVENTS, PRESETS, Settings
 HEAD = f"""# Settings
 
 Change one with `--set KEY=VALUE`, in a `--config` file, or as a keyword of `drim_dist.train`.
-A large log has over {LARGE_LOG_EVENTS:,} events. `paper-books` is `paper-ours` with a history of 10.
-`docs/make_settings.py` writes this page.
+A large log has over {LARGE_LOG_EVENTS:,} events. `paper-books` is `paper-ours` with a history
+of 10. `docs/make_settings.py` writes this page.
 
 | Setting | Default | Large log | `paper-ours` | Meaning |
 |---|---|---|---|---|

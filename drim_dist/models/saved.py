@@ -1,4 +1,4 @@
-"""A trained model on disk: safetensors, Parquet and a manifest. It loads without Ray or TorchRec."""
+"""A trained model on disk: safetensors, Parquet and a manifest. It needs no Ray or TorchRec."""
 
 from functools import cached_property
 from typing import NamedTuple, Self

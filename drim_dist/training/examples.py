@@ -75,7 +75,7 @@ class Examples:
         return min(self.batch_size, self.count - step * self.batch_size)
 
     def batch(self, step: Tensor, num_events: int) -> Batch:
-        """This step of the epoch. No shape depends on a value, so a GPU never waits for the host."""
+        """This step of the epoch. No shape depends on a value, so a GPU never has to wait."""
         spans, device = self.spans, step.device
         local = torch.arange(self.share, device=device)
         within = local + self.world.rank * self.share

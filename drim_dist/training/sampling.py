@@ -30,7 +30,7 @@ def step_key(seed: int, step: int) -> int:
 
 
 class Sampler:
-    """Draws negatives from a mixture of uniform and popular items, among those with training events."""
+    """Draws negatives among the items with training events: some uniformly, some by popularity."""
 
     def __init__(self, counts: np.ndarray, settings: Settings, device: torch.device) -> None:
         self.settings = settings

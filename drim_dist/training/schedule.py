@@ -22,7 +22,7 @@ def best_of(curve: list[Checkup]) -> Checkup:
 class Schedule:
     """Training goes in rounds, usually of one epoch, and each ends in a check-up.
 
-    A warm start is nearly done after one pass, so its later rounds are short and it has no patience.
+    A warm start is nearly done after one pass, so it has short rounds and no patience.
     """
 
     def __init__(self, settings: Settings, examples: Examples, is_warm: bool) -> None:

@@ -10,7 +10,7 @@ from drim_dist.training.world import World
 
 
 def epoch_of(training, settings, num_ranks, epoch=0):
-    """Each step's examples over all ranks, as (place, user, history, target) in dataset positions."""
+    """Each step's examples over all ranks, as (place, user, history, target) in the dataset."""
     ranks = [Examples(training, settings, World(rank, num_ranks)) for rank in range(num_ranks)]
     steps = [[] for _ in range(ranks[0].steps_per_epoch)]
     for examples in ranks:
