@@ -22,6 +22,7 @@ CMD ["drim-dist", "--help"]
 
 
 FROM base AS gpu
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[gpu]" \
     && rm -r drim_dist
 USER 1000
@@ -30,6 +31,7 @@ USER 1000
 FROM base AS cpu
 # Name an index with torch's CPU wheels here to leave out several gigabytes of CUDA libraries.
 ARG PIP_EXTRA_INDEX_URL=""
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[cpu]" \
     && pip install --no-cache-dir --no-deps torchrec==1.8.0 \
     && rm -r drim_dist

@@ -4,11 +4,12 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import ray
 from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.utils import get_num_cpus
 
 from drim_dist.errors import DrimError
@@ -68,15 +69,16 @@ def _start_local() -> None:
     """
     say("Starting Ray on this machine.")
     home = Path.home()
-    (home / ".ray").mkdir(exist_ok=True)
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
     quiet_home = home / ".ray" / "drim-dist-home"
-    quiet_home.mkdir(exist_ok=True)
+    quiet_home.mkdir(0o700, parents=True, exist_ok=True)
     (quiet_home / "ray_bootstrap_config.yaml").write_text("{}")
-    with suppress(FileExistsError):
-        (quiet_home / ".ray").symlink_to("..")  # Both homes then share one authentication token.
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable below when it was imported.
     with environment(
-        HOME=str(quiet_home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"
+        HOME=str(quiet_home),
+        RAY_AUTH_TOKEN_PATH=os.environ.get("RAY_AUTH_TOKEN_PATH", str(home / ".ray/auth_token")),
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_USAGE_STATS_ENABLED="0",
     ):
         ray.init(
             "local",

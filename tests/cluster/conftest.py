@@ -31,5 +31,5 @@ def cluster(isolated, tmp_path_factory):
 def undisturbed(shop_data, tmp_path_factory):
     """The run that one process makes when nothing goes wrong."""
     run = tmp_path_factory.mktemp("undisturbed")
-    drim_dist.train(shop_data, run, **rig.SMALL)
+    drim_dist.train(shop_data, run, **rig.CALM)
     return run

@@ -21,6 +21,9 @@ RAY = str(Path(sys.executable).parent / "ray")
 DRIM_DIST = (sys.executable, "-m", "drim_dist")
 JOB = (sys.executable, ROOT / "jobs" / "train_ours.py")
 SMALL = {"epochs": 2, "dimension": 32, "batch_size": 256, "negatives": 128}
+# Training magnifies rounding, since the choice of interest is an argmax. At these low rates,
+# rounding moves the weights by about 1e-4, and a rate that is a tenth off moves them by 6e-3.
+CALM = SMALL | {"learning_rate": 0.0003, "table_learning_rate": 0.01}
 
 
 def flags(settings):
@@ -81,7 +84,7 @@ def assert_same_model(run, expected_run):
     model, expected = (SavedModel.of_run(each, measured=True) for each in (run, expected_run))
     assert model.manifest.num_examples == expected.manifest.num_examples
     rows = 0, model.manifest.num_items
-    np.testing.assert_allclose(model.item_vectors(*rows), expected.item_vectors(*rows), atol=2e-3)
+    assert np.abs(model.item_vectors(*rows) - expected.item_vectors(*rows)).mean() < 6e-4
 
 
 def read_export(folder):

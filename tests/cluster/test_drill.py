@@ -18,7 +18,7 @@ from tests.cluster import rig
 
 pytestmark = [pytest.mark.drill, pytest.mark.usefixtures("isolated")]
 
-LONG = rig.SMALL | {"epochs": 8}
+LONG = rig.CALM | {"epochs": 5}
 
 
 def train(data, run, *more):

@@ -19,7 +19,7 @@ from tests.storage.s3_server import CREDENTIALS, make_bucket
 pytestmark = pytest.mark.drill
 
 HEAD, SECOND, S3_PORT = "10.203.0.1", "10.203.0.2", 9000
-SETTINGS = rig.SMALL | {"epochs": 4, "batch_size": 512}
+SETTINGS = rig.CALM | {"epochs": 4, "batch_size": 512}
 # The second node waits for its end of the link, then hides the head's files from itself.
 SECOND_NODE = f"""
 until ip link set far up 2> /dev/null; do sleep 0.1; done

@@ -54,7 +54,7 @@ def test_workers_killed_in_an_epoch_and_in_a_checkpoint(
     shop_data, undisturbed, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(runs, "fit", partial(faults.fit_and_die, tmp_path))
-    drim_dist.train(shop_data, tmp_path / "run", workers=2, checkpoint_minutes=0, **rig.SMALL)
+    drim_dist.train(shop_data, tmp_path / "run", workers=2, checkpoint_minutes=0, **rig.CALM)
     assert (tmp_path / "mid-epoch").exists()
     assert (tmp_path / "mid-checkpoint").exists()
     rig.assert_same_model(tmp_path / "run", undisturbed)

@@ -25,6 +25,7 @@ SPECS = [
     TableSpec("padded", 31, 6, "adagrad", 0.1),
 ]
 TRAINING = {"epochs": 1, "dimension": 16, "batch_size": 1000, "negatives": 32, "user_vectors": True}
+TRAINING |= {"learning_rate": 0.0003, "table_learning_rate": 0.01}  # These keep rounding small.
 
 
 def start(spec):
