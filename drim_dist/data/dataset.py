@@ -47,6 +47,15 @@ class HeldOut:
     histories: Ragged
     targets: Ragged
 
+    def mostly_repeats(self, max_users: int = 100_000) -> bool:
+        """Whether most targets are in their user's history, so that seen items belong in lists."""
+        sample = slice(None, None, len(self.user_rows) // max_users + 1)
+        seen, wanted = (
+            (lists.owners() << 32) + lists.flat()
+            for lists in (self.histories.select(sample), self.targets.select(sample))
+        )
+        return bool(np.isin(wanted, seen).mean() > 0.5)
+
 
 class Dataset:
     """The events of user `u` are `item_rows[offsets[u]:offsets[u + 1]]`, oldest first.

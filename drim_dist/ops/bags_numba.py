@@ -6,11 +6,14 @@ from numba import njit, prange
 from torch import Tensor
 
 from drim_dist.ops.bags_reference import ADAM_DECAYS, OPTIMISER_EPSILON, Bags
+from drim_dist.ops.simd import CACHE_LINE, prefetch
 from drim_dist.ops.threads import use_threads
 
 _kernel = njit(cache=True, fastmath=True, error_model="numpy", parallel=True, nogil=True)
 
 _CHUNK = 128
+_AHEAD = 6
+"""Rows are asked for this many turns before their use, since a large table is never in cache."""
 _EPSILON = np.float32(OPTIMISER_EPSILON)
 _MEAN_STEP, _SQUARE_STEP = (np.float32(1 - decay) for decay in ADAM_DECAYS)
 
@@ -33,12 +36,21 @@ def update(state: dict[str, Tensor], bags: Bags, gradients: Tensor, rates: Tenso
     _update(table, means, squares, *groups, gradients.contiguous().numpy(), *rates.numpy())
 
 
+@njit(inline="always")
+def _prefetch_row(table: np.ndarray, row: int) -> None:
+    for d in range(0, table.shape[1] + CACHE_LINE - 1, CACHE_LINE):
+        prefetch(table, (row, min(d, table.shape[1] - 1)))
+
+
 @_kernel
 def _pool(table: np.ndarray, rows: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    bags_ahead = max(1, 2 * _AHEAD // rows.shape[1])
     for bag in prange(len(rows)):
+        later = min(np.intp(bag) + bags_ahead, len(rows) - 1)
         for d in range(table.shape[1]):
             sums[bag, d] = 0
         for place in range(rows.shape[1]):
+            _prefetch_row(table, rows[later, place])
             row, weight = rows[bag, place], weights[bag, place]
             if weight != 0:
                 for d in range(table.shape[1]):
@@ -90,7 +102,11 @@ def _update(
     for chunk in prange((len(rows) + _CHUNK - 1) // _CHUNK):
         total = np.empty(width, np.float32)
         for slot in range(chunk * _CHUNK, min(len(rows), (chunk + 1) * _CHUNK)):
-            row = rows[slot]
+            row, later = rows[slot], rows[min(slot + _AHEAD, len(rows) - 1)]
+            _prefetch_row(table, later)
+            _prefetch_row(squares, later)
+            if len(means):
+                _prefetch_row(means, later)
             for d in range(width):
                 total[d] = 0
             for entry in range(offsets[slot], offsets[slot + 1]):

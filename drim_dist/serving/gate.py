@@ -50,7 +50,7 @@ class Gate:
         if not (self.ends > self.starts).any():
             self.starts = self.ends - (dataset.histories.lengths > 1)
         self.held_out = dataset.held_out(self.starts, self.ends)
-        self.keep_seen = options.keep_seen or _mostly_repeats(self.held_out, options.max_users)
+        self.keep_seen = options.keep_seen or self.held_out.mostly_repeats()
 
     def verdicts(
         self, measured: SavedModel, shipped: SavedModel, live: Location | None
@@ -148,24 +148,3 @@ def clearly_worse(ours: np.ndarray, theirs: np.ndarray, max_drop: float) -> bool
     losses = theirs - ours
     beyond_chance = losses.sum() > STANDARD_ERRORS * np.linalg.norm(losses)
     return bool(beyond_chance and ours.mean() < (1 - max_drop) * theirs.mean())
-
-
-def _mostly_repeats(held_out: HeldOut, max_users: int) -> bool:
-    """Whether most targets are in their user's history, where a list without those must miss."""
-    sample = slice(None, None, len(held_out.user_rows) // max_users + 1)
-    seen, targets = (
-        (lists.owners() << 32) + lists.flat()
-        for lists in (held_out.histories.select(sample), held_out.targets.select(sample))
-    )
-    return bool(2 * np.isin(targets, seen).sum() > len(targets))
-
-
-def _check_finite(model: SavedModel) -> None:
-    starts = range(0, model.manifest.num_items, ROWS_AT_ONCE)
-    if not np.isfinite(model.sample_interests.vectors).all() or not all(
-        np.isfinite(model.item_vectors(start, start + ROWS_AT_ONCE)).all() for start in starts
-    ):
-        raise InputError(
-            f"{model.location} holds vectors that are not finite. "
-            "Train again with a lower learning rate."
-        )

@@ -1,7 +1,5 @@
 """Score the model on held-out events while it trains. Each rank searches its own items."""
 
-import numpy as np
-
 from drim_dist.data.dataset import HeldOut
 from drim_dist.evaluation.metrics import per_user
 from drim_dist.ragged import Ragged
@@ -19,16 +17,9 @@ def validate(network: Network, held_out: HeldOut) -> dict[str, float]:
     first_row, vectors = network.catalogue()
     index = ExactIndex(vectors, first_row)
     interests = network.interests(held_out.histories, held_out.user_rows)
-    found = retrieve(index, *interests, _not_wanted_again(held_out), TOP_N)
+    nothing = Ragged.empty(len(held_out.user_rows))
+    excluded = nothing if held_out.mostly_repeats() else held_out.histories
+    found = retrieve(index, *interests, excluded, TOP_N)
     rows = merge_candidates(network.world.gather(found), TOP_N).rows
     scores = per_user(rows, held_out.targets, TOP_N)
     return {f"{name}@{TOP_N}": float(values.mean()) for name, values in scores.items()}
-
-
-def _not_wanted_again(held_out: HeldOut) -> Ragged:
-    """Seen items are left out, unless this log's users mostly come back to them."""
-    seen, wanted = (
-        each.owners() << 32 | each.flat() for each in (held_out.histories, held_out.targets)
-    )
-    repeats = np.isin(wanted, seen).mean()
-    return Ragged.empty(len(held_out.user_rows)) if repeats > 0.5 else held_out.histories
