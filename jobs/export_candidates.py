@@ -1,16 +1,15 @@
 """ray job submit --working-dir . -- python jobs/export_candidates.py RUN DATA --out DIR"""
 
 import drim_dist
-from drim_dist.cli import app as cli
-from drim_dist.cli.app import DataArgument, OutOption, Result, RunArgument
+from drim_dist.cli.app import DataArgument, OutOption, Result, RunArgument, command, new_app, run
 from drim_dist.cli.retrieval import show_export
 from drim_dist.job import check_paths
 from drim_dist.retrieval.options import ExportOptions
 
-app = cli.new_app()
+app = new_app()
 
 
-@cli.command(show_export, into=app)
+@command(show_export, into=app)
 def export_candidates(
     run: RunArgument, data: DataArgument, out: OutOption, options: ExportOptions
 ) -> Result:
@@ -20,4 +19,4 @@ def export_candidates(
 
 
 if __name__ == "__main__":
-    cli.run(app)
+    run(app)

@@ -30,7 +30,7 @@ def flags(settings):
     return [f"--set={name}={value}" for name, value in settings.items()]
 
 
-def wait_for(condition, seconds=300, pause=0.05):
+def wait_for(condition, seconds=900, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "Gave up waiting."

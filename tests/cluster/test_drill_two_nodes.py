@@ -114,7 +114,7 @@ def test_the_job_finishes(head, events, tmp_path, workers, kill_when, notice):
     command = *submit, *rig.JOB, events, "--out", out, "--no-refresh", *choices
     with second_node(tmp_path / "node.log") as node, rig.running(*command, log=log) as job:
         if kill_when:
-            rig.wait_for(lambda: kill_when(out) or job.poll() is not None, seconds=900, pause=0.1)
+            rig.wait_for(lambda: kill_when(out) or job.poll() is not None, pause=0.1)
             node.kill()
         assert job.wait(900) == 0, log.read_text()
 
