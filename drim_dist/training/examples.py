@@ -15,6 +15,8 @@ from drim_dist.config import Settings
 from drim_dist.ragged import Ragged
 from drim_dist.training.world import World
 
+OLD_SPANS_PER_NEW = 2
+
 
 class Batch(NamedTuple):
     """One rank's part of a step. All ranks' parts are padded to one size."""
@@ -43,19 +45,29 @@ class Spans(NamedTuple):
 
 
 class Examples:
-    def __init__(self, training: Ragged, settings: Settings, world: World) -> None:
-        self.settings, self.world = settings, world
-        counts = (training.lengths - 1).clip(0)
-        num_spans = -(-counts // settings.span)
-        self._user_rows = np.repeat(np.arange(len(counts)), num_spans)
-        earlier = (
-            np.arange(len(self._user_rows)) - (num_spans.cumsum() - num_spans)[self._user_rows]
-        )
-        self._depths = 1 + settings.span * earlier
-        self._firsts = training.starts[self._user_rows] + self._depths
-        self._sizes = (training.ends[self._user_rows] - self._firsts).clip(max=settings.span)
+    """With the mask `is_new` over the dataset's events, only the spans that hold a new target are
+    taken, and a sample of the others, so that the model does not forget them."""
 
-        self.count = int(counts.sum())
+    def __init__(
+        self, training: Ragged, settings: Settings, world: World, is_new: np.ndarray | None = None
+    ) -> None:
+        self.settings, self.world = settings, world
+        num_spans = -(-(training.lengths - 1).clip(0) // settings.span)
+        users = np.repeat(np.arange(len(training)), num_spans)
+        depths = 1 + settings.span * (
+            np.arange(len(users)) - (num_spans.cumsum() - num_spans)[users]
+        )
+        firsts = training.starts[users] + depths
+        sizes = (training.ends[users] - firsts).clip(max=settings.span)
+        taken = (
+            slice(None)
+            if is_new is None
+            else _with_replay(is_new[firsts + sizes - 1], settings.seed)
+        )
+        self._user_rows, self._depths = users[taken], depths[taken]
+        self._firsts, self._sizes = firsts[taken], sizes[taken]
+
+        self.count = int(self._sizes.sum())
         self.batch_size = max(min(settings.batch_size, self.count), 1)
         self.steps_per_epoch = -(-self.count // self.batch_size)
         self.share = -(-self.batch_size // world.size)
@@ -105,3 +117,10 @@ class Examples:
         histories = depths.clip(max=limit).cumsum()
         opening = (depths[first] + starts - bounds[first]).clip(max=limit)
         return (stops - starts + opening + histories[last] - histories[first]).max(1).tolist()
+
+
+def _with_replay(is_new: np.ndarray, seed: int) -> np.ndarray:
+    """The mask of the new spans and of some old ones, or of all when none is new."""
+    num_new = int(is_new.sum())
+    share = OLD_SPANS_PER_NEW * num_new / max(len(is_new) - num_new, 1) if num_new else 1
+    return is_new | (np.random.default_rng([seed, len(is_new)]).random(len(is_new)) < share)

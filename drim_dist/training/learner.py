@@ -1,6 +1,8 @@
 """One training step: a batch, its loss, and the update of the encoder and the tables."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from drim_dist.training.network import Network
 from drim_dist.training.replay import Replay
 from drim_dist.training.sampling import Dropout, Sampler, scramble, step_key
 from drim_dist.training.task import Material
+from drim_dist.training.warm_start import new_events
 
 ANONYMOUS_ONE_IN = 8
 """This share of examples hides its user, so that the model also serves unknown users well."""
@@ -26,7 +29,7 @@ class Learner:
     def __init__(self, network: Network, material: Material) -> None:
         self.network, self.settings, self.world = network, network.settings, network.world
         settings, device = self.settings, self.world.device
-        self.examples = Examples(material.training, settings, self.world)
+        self.examples = Examples(material.training, settings, self.world, new_events(material))
         self.item_rows = torch.from_numpy(material.dataset.item_rows).to(device)
         self.sampler = Sampler(material.item_counts, settings, device)
         self.typical_loss = 0.6 * math.log(np.count_nonzero(material.item_counts))
@@ -63,10 +66,11 @@ class Learner:
         self._key.fill_(step_key(self.settings.seed, step))
         for table in self.network.tables.values():
             table.begin_step(step + 1, self.settings.table_learning_rate)
-        if self._replay:
-            self._replay()
-        else:
-            self._learn(self.examples.num_events[within])
+        with _tf32():
+            if self._replay:
+                self._replay()
+            else:
+                self._learn(self.examples.num_events[within])
         return self.examples.size(within)
 
     def _learn(self, num_events: int) -> None:
@@ -118,3 +122,14 @@ class Learner:
         events, negatives = vectors.split([len(event_rows), drawn.numel()])
         log_expected = self.sampler.log_expected[drawn]
         return events, Negatives(drawn, negatives.unflatten(0, drawn.shape), log_expected)
+
+
+@contextmanager
+def _tf32() -> Iterator[None]:
+    """Let a GPU's matrix units round a step's products. Dropout is far noisier; search is exact."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before

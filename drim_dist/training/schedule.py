@@ -11,7 +11,6 @@ MIN_GAIN = 0.003
 MIN_ROUND_STEPS = 64
 """When training stops by itself. One epoch of a small log is too little to show a gain."""
 MAX_ROUND_EXAMPLES = 10_000_000
-WARM_ROUNDS_PER_EPOCH = 4
 AVERAGES_PER_HORIZON = 16
 
 
@@ -20,30 +19,21 @@ def best_of(curve: list[Checkup]) -> Checkup:
 
 
 class Schedule:
-    """Training goes in rounds, usually of one epoch, and each ends in a check-up.
-
-    A warm start is nearly done after one pass, so it has short rounds and no patience.
-    """
+    """Training goes in rounds, usually of one epoch, and each ends in a check-up."""
 
     def __init__(self, settings: Settings, examples: Examples, is_warm: bool) -> None:
         self.stops_itself = settings.epochs is None
         self._epoch_steps = steps = examples.steps_per_epoch
         self._last_step = (settings.epochs or settings.max_epochs) * steps
         self._rounds_per_epoch = math.ceil(examples.count / MAX_ROUND_EXAMPLES)
-        self._horizon = settings.averaging * math.ceil(steps / self._rounds_per_epoch)
-        self._patience, self._first_round = settings.patience, 1
-        if self.stops_itself and is_warm:
-            self._rounds_per_epoch = max(self._rounds_per_epoch, WARM_ROUNDS_PER_EPOCH)
-            self._patience, self._first_round = 1, self._rounds_per_epoch
-        if self.stops_itself and steps < MIN_ROUND_STEPS * self._rounds_per_epoch:
+        # A warm start begins near its best, so it needs neither patience nor long rounds.
+        self._patience = 1 if is_warm else settings.patience
+        if self.stops_itself and not is_warm:
             self._epoch_steps *= math.ceil(MIN_ROUND_STEPS / steps)
-            self._rounds_per_epoch = self._epoch_steps // MIN_ROUND_STEPS
-            self._first_round = min(self._first_round, self._rounds_per_epoch)
-            self._horizon = settings.averaging * self._epoch_steps
+        self._horizon = settings.averaging * math.ceil(self._epoch_steps / self._rounds_per_epoch)
 
     def next_check_up(self, curve: list[Checkup]) -> int:
-        rounds = self._first_round + len(curve)
-        return min(rounds * self._epoch_steps // self._rounds_per_epoch, self._last_step)
+        return min((len(curve) + 1) * self._epoch_steps // self._rounds_per_epoch, self._last_step)
 
     def is_finished(self, curve: list[Checkup]) -> bool:
         if curve and curve[-1].step >= self._last_step:

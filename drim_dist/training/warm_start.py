@@ -43,6 +43,15 @@ def inherited_cutoff(material: Material) -> int | None:
     return int(material.dataset.times.max())
 
 
+def new_events(material: Material) -> np.ndarray | None:
+    """For a warm start that stops by itself, the mask of events later than the earlier model's."""
+    if material.task.warm_start is None or material.settings.epochs:
+        return None
+    earlier, dataset = SavedModel(material.task.warm_start).manifest, material.dataset
+    is_dated = earlier.time_kind == dataset.manifest.time_kind == "timestamp"
+    return dataset.times > earlier.cutoff if is_dated else None
+
+
 def carry_over(folder: Location, network: Network, material: Material) -> None:
     earlier, dataset = SavedModel(folder), material.dataset
     weights = earlier.encoder_weights()

@@ -4,11 +4,12 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import torch
 import torch.distributed as dist
 
-from drim_dist.config import Settings
+from drim_dist.config import ModelName, Settings
 from drim_dist.ops.bags_reference import Bags
 from drim_dist.storage import Location
 from drim_dist.training.checkpoints import Checkpoints
@@ -73,6 +74,9 @@ def work(rank, size, data, out):
         settings = Settings(table_optimiser=optimiser, **TRAINING)
         run = Location(out) / f"{optimiser}-{size}"
         fit(Task(Location(data), settings, run, "model"), world, make_table)
+    for model in get_args(ModelName) if size == 2 else ():
+        settings = Settings(model=model, **TRAINING)
+        fit(Task(Location(data), settings, Location(out) / model, "model"), world, make_table)
     if world.leads:
         torch.save(results, Path(out) / f"{size}.pt")
     dist.destroy_process_group()

@@ -9,9 +9,11 @@ from drim_dist.training.examples import Examples
 from drim_dist.training.world import World
 
 
-def epoch_of(training, settings, num_ranks, epoch=0):
+def epoch_of(training, settings, num_ranks, epoch=0, is_new=None):
     """Each step's examples over all ranks, as (place, user, history, target) in the dataset."""
-    ranks = [Examples(training, settings, World(rank, num_ranks)) for rank in range(num_ranks)]
+    ranks = [
+        Examples(training, settings, World(rank, num_ranks), is_new) for rank in range(num_ranks)
+    ]
     steps = [[] for _ in range(ranks[0].steps_per_epoch)]
     for examples in ranks:
         examples.shuffle(epoch)
@@ -54,3 +56,13 @@ def test_the_order_differs_by_epoch_and_seed():
     first = epoch_of(training, Settings(), 1)
     assert first != epoch_of(training, Settings(), 1, epoch=1)
     assert first != epoch_of(training, Settings(seed=1), 1)
+
+
+def test_a_warm_start_takes_every_new_target_and_some_old_ones():
+    training = with_held_out_gaps([21] * 200)
+    is_new = np.isin(np.arange(len(training.values)), training.ends[:50] - 1)
+    steps = epoch_of(training, Settings(span=5), 1, is_new=is_new)
+    targets = [each[3] for step in steps for each in step]
+    assert is_new[targets].sum() == 50
+    assert 50 * 5 * 2.5 < len(targets) < 50 * 5 * 3.5
+    assert Examples(training, Settings(), World(), is_new & False).count == 200 * 20

@@ -34,5 +34,5 @@ def test_a_large_log_gets_several_rounds_an_epoch():
     assert check_ups([1, 2, 3], 3001, count=25_000_000, epochs=1) == [1000, 2000, 3001]
 
 
-def test_a_warm_start_makes_one_pass_and_then_short_rounds():
-    assert check_ups([1, 2, 2], 400, is_warm=True) == [400, 500, 600]
+def test_a_warm_start_stops_at_the_first_pass_without_a_gain():
+    assert check_ups([1, 2, 2], 10, is_warm=True) == [10, 20, 30]

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 
 import drim_dist
+from drim_dist.config import ModelName
 from drim_dist.models.saved import SavedModel
 from drim_dist.storage import Location
 from drim_dist.training.checkpoints import Checkpoints
@@ -85,3 +87,12 @@ def test_local_tables_and_any_number_of_ranks_train_one_model(
         checkup, local_checkup = model.manifest.curve[-1], local.manifest.curve[-1]
         assert checkup.loss == pytest.approx(local_checkup.loss, rel=1e-4)
         assert checkup.validation == pytest.approx(local_checkup.validation, abs=0.005)
+
+
+@pytest.mark.parametrize("model", get_args(ModelName))
+def test_every_model_trains_sharded_as_it_does_locally(ranks_out, shop_data, tmp_path, model):
+    drim_dist.train(shop_data, tmp_path, model=model, **on_ranks.TRAINING)
+    local, sharded = (SavedModel.of_run(run) for run in (tmp_path, ranks_out / model))
+    assert sharded.manifest.workers == 2
+    assert np.abs(sharded.item_vectors() - local.item_vectors()).mean() < 1e-4
+    assert np.abs(sharded.sample_interests.vectors - local.sample_interests.vectors).mean() < 1e-3
