@@ -13,6 +13,7 @@ from typing import Any
 import ray.train
 import torch
 from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import ControllerCallback, WorkerGroupCallback
 from ray.train.v2._internal.execution.controller.state import RunningState
 from ray.train.v2.api.config import LoggingConfig
@@ -61,7 +62,7 @@ def plan_training(hardware: Hardware, table_optimiser: str) -> Plan:
 
 
 def _trainer(fit: Fit, plan: Plan, run: Location) -> TorchTrainer:
-    return TorchTrainer(
+    return _Trainer(
         partial(_work, fit, plan, Commission(run)),
         torch_config=ProcessGroup(backend="nccl" if plan.device == "cuda" else "gloo"),
         # This is the least that a worker can do with. `_Supervisor` raises it to a fair share.
@@ -91,6 +92,16 @@ def _work(fit: Fit, plan: Plan, commission: Commission) -> None:
     device = get_device() if plan.device == "cuda" else torch.device("cpu")
     world = World(context.get_world_rank(), context.get_world_size(), device)
     fit(world, partial(ShardedTable, world=world))
+
+
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Leave out the cleaner of placement groups, which go with the job in any case.
+
+        It polls the dashboard, and warns every second on a Ray that has none.
+        """
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
 
 
 class _Supervisor(ControllerCallback, WorkerGroupCallback):

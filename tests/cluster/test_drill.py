@@ -47,6 +47,7 @@ def test_a_local_ray_is_quiet_and_ctrl_c_leaves_nothing(shop_data, tmp_path):
     env = proxies | {"HOME": str(home), "no_proxy": "127.0.0.1,localhost"}
     with proxy, rig.running(*command, "--workers=2", log=log, env=env) as driver:
         rig.wait_for(lambda: last_step(run) or driver.poll() is not None)
+        assert driver.poll() is None, log.read_text()
         listeners = [each for each in psutil.net_connections() if each.status == "LISTEN"]
         os.killpg(driver.pid, signal.SIGINT)
         assert driver.wait(120) == 130, log.read_text()
