@@ -17,9 +17,6 @@ ABLATIONS: list[dict[str, Any]] = [
     {"blend": 0},
     {"shrinkage": 0},
     {"averaging": 0},
-    {"dropout": 0},
-    {"popular_negatives": 0},
-    {"dimension": 64},
 ]
 
 
@@ -39,7 +36,7 @@ def run(bench: Bench) -> Iterator[Row]:
             for model in get_args(ModelName):
                 yield row(log, **recipe, **({} if model == "drim-div" else {"model": model}))
     for ablation in ABLATIONS:
-        yield row(FOOD_KITCHEN, **ablation)
+        yield row(BEAUTY, **ablation)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import Any
 
 import drim_dist
 from benchmarks.harness import Bench, Row, main
+from drim_dist.models.saved import SavedModel
 
 END = date(2011, 12, 10)
 NUM_WEEKS = 8
@@ -33,8 +34,9 @@ def run(bench: Bench) -> Iterator[Row]:
     for measure, target in ("hit_rate@10", 0.98), ("hit_rate@50", 0.98), ("recall@50", None):
         ours, theirs = (mean(each[measure] for each in side) for side in (warm, scratch))
         yield Row(f"Warm start, {measure}", ours, "from scratch", theirs, "", target, is_score=True)
-    ours, theirs = (sum(each["seconds"] for each in side) for side in (warm, scratch))
-    yield Row("Warm start, all of `train`, eight weeks", ours, "from scratch", theirs, target=4)
+    for cost, unit in ("seconds", "s"), ("examples", "examples"):
+        ours, theirs = (sum(each[cost] for each in side) for side in (warm, scratch))
+        yield Row("Warm start, eight weeks of `train`", ours, "from scratch", theirs, unit, 4)
 
 
 def _week(bench: Bench, ago: int) -> Path:
@@ -54,7 +56,8 @@ def _trial(week: Path, name: str, **options: Any) -> dict[str, Any]:
         seconds = time.perf_counter() - start
         scores = drim_dist.evaluate(week / name, week / "data", top_n=[10, 50], keep_seen=True)
         kept.write_text(json.dumps(scores | {"seconds": seconds}))
-    return json.loads(kept.read_text())
+    examples = SavedModel.of_run(week / name).manifest.num_examples
+    return json.loads(kept.read_text()) | {"examples": examples}
 
 
 if __name__ == "__main__":
