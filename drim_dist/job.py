@@ -125,8 +125,9 @@ def _stages(
     }
     if data.split != "none":
         stages["evaluate"] = lambda: _evaluate(folder, job.of(EvaluateOptions))
-        if job.refresh:
-            stages["refresh"] = lambda: drim_dist.refresh(run, dataset, **hardware)
+    holds_nothing_out = data.split == "none" and training.settings().epochs
+    if job.refresh and not holds_nothing_out:
+        stages["refresh"] = lambda: drim_dist.refresh(run, dataset, **hardware)
     exporting = job.of(ExportOptions)
     stages["export"] = lambda: drim_dist.export(run, dataset, folder / "candidates", **exporting)
     if job.publish_to:

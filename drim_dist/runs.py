@@ -35,7 +35,8 @@ def train(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
     settings = request.settings(defaults | inherited, **choices)
     if earlier:
         check_compatible(earlier, settings)
-    task = Task(Location(data), settings, Location(out), MEASURED, earlier and earlier.location)
+    source = earlier.location if earlier else None
+    task = Task(Location(data), settings, Location(out), MEASURED, source)
     work = {
         "data": Material(task).dataset.manifest.fingerprint,
         "warm_start": earlier and earlier.manifest.fingerprint,

@@ -22,7 +22,7 @@ class BooksData(PrepareOptions):
     """Drop users and items with fewer reviews, until none is left to drop."""
 
 
-class BooksRecipe(RecipeOptions):  # type: ignore[misc, valid-type]
+class BooksRecipe(RecipeOptions):
     preset: str = Field("paper-books", title="NAME")
     """The paper's settings, or `default` for our recipe."""
 

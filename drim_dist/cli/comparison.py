@@ -21,9 +21,9 @@ def compare(
     data: DataArgument,
     out: OutOption,
     options: CompareOptions,
-    recipe: RecipeOptions,  # type: ignore[valid-type]
+    recipe: RecipeOptions,
     hardware: Hardware,
 ) -> Result:
     """Train several models alike, and write a table and a report. Run it again to resume."""
-    flags = options.given | recipe.given | hardware.given  # type: ignore[attr-defined]
+    flags = options.given | recipe.given | hardware.given
     return drim_dist.compare(data, out, **flags)

@@ -25,7 +25,7 @@ class Commission:
             raise unshared(self.folder)
         locks.tokens.update(self.tokens)
         torch.set_num_threads(num_threads)
-        numba.set_num_threads(min(num_threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(num_threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         pyarrow.set_cpu_count(num_threads)
 
 

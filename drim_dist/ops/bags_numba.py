@@ -33,7 +33,8 @@ def update(state: dict[str, Tensor], bags: Bags, gradients: Tensor, rates: Tenso
     )
     groups = _group_by_row(bags.rows.numpy(), bags.weights.numpy())
     use_threads()
-    _update(table, means, squares, *groups, gradients.contiguous().numpy(), *rates.numpy())
+    arguments = table, means, squares, *groups, gradients.contiguous().numpy(), *rates.numpy()
+    _update(*arguments)
 
 
 @njit(inline="always")

@@ -148,3 +148,14 @@ def clearly_worse(ours: np.ndarray, theirs: np.ndarray, max_drop: float) -> bool
     losses = theirs - ours
     beyond_chance = losses.sum() > STANDARD_ERRORS * np.linalg.norm(losses)
     return bool(beyond_chance and ours.mean() < (1 - max_drop) * theirs.mean())
+
+
+def _check_finite(model: SavedModel) -> None:
+    starts = range(0, model.manifest.num_items, ROWS_AT_ONCE)
+    if not np.isfinite(model.sample_interests.vectors).all() or not all(
+        np.isfinite(model.item_vectors(start, start + ROWS_AT_ONCE)).all() for start in starts
+    ):
+        raise InputError(
+            f"{model.location} holds vectors that are not finite. "
+            "Train again with a lower learning rate."
+        )

@@ -1,7 +1,7 @@
 """Row-sharded tensors in `torch.distributed.checkpoint` files, on any `Location`."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
 from drim_dist.storage import Location
-from drim_dist.training.tables import Table
+from drim_dist.training.tables import StoredRows
 from drim_dist.training.world import World
 
 # A reader loads each stored chunk whole, so this bounds its memory at any world size.
@@ -37,7 +37,7 @@ _Chunks = dict[MetadataIndex, _Chunk]
 
 
 def write(
-    folder: Location, world: World, dense: dict[str, Tensor], tables: dict[str, Table]
+    folder: Location, world: World, dense: dict[str, Tensor], tables: Mapping[str, StoredRows]
 ) -> dict[str, str]:
     """Write this rank's share, and return the checksum of each file that it wrote."""
     writer = dcp.FileSystemWriter("", sync_files=False)
@@ -49,7 +49,7 @@ def write(
 
 
 def read(
-    folder: Location, world: World, dense: dict[str, Tensor], tables: dict[str, Table]
+    folder: Location, world: World, dense: dict[str, Tensor], tables: Mapping[str, StoredRows]
 ) -> None:
     """Fill `dense` and this rank's rows of `tables`, however the writers divided them."""
     reader = dcp.FileSystemReader("")
@@ -59,7 +59,7 @@ def read(
         dcp.load({}, storage_reader=reader, planner=planner, no_dist=world.size == 1)
 
 
-def _chunks(dense: dict[str, Tensor], tables: dict[str, Table]) -> _Chunks:
+def _chunks(dense: dict[str, Tensor], tables: Mapping[str, StoredRows]) -> _Chunks:
     chunks = {}
 
     def add(name: str, values: Tensor, first_row: int, whole: torch.Size) -> None:

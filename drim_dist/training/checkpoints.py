@@ -1,13 +1,14 @@
 """Checkpoints that any number of ranks can resume from."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
 from drim_dist.progress import say
 from drim_dist.storage import Location
-from drim_dist.training.tables import Table
+from drim_dist.training.tables import StoredRows
 from drim_dist.training.world import World
 
 _RECEIPT = "receipt.json"
@@ -34,7 +35,7 @@ class Checkpoints:
         self,
         step: int,
         dense: dict[str, Tensor],
-        tables: dict[str, Table],
+        tables: Mapping[str, StoredRows],
         progress: dict[str, Any],
     ) -> None:
         """Store the replicated `dense` tensors, every rank's rows, and the JSON `progress`."""
@@ -53,7 +54,9 @@ class Checkpoints:
         self._world.barrier()
         self._last_good, self._saved_at = checkpoint.name, time.monotonic()
 
-    def restore(self, dense: dict[str, Tensor], tables: dict[str, Table]) -> dict[str, Any] | None:
+    def restore(
+        self, dense: dict[str, Tensor], tables: Mapping[str, StoredRows]
+    ) -> dict[str, Any] | None:
         """Load the newest sound checkpoint in place, and return its progress.
 
         Where there is none, change nothing and return None.

@@ -86,7 +86,10 @@ class Learner:
         dense = self.dense
         dense["loss_sum"] += summed[-1]
         adam(
-            *([each] for each in (dense["weight"], summed[:-1], dense["means"], dense["squares"])),
+            params=[dense["weight"]],
+            grads=[summed[:-1]],
+            exp_avgs=[dense["means"]],
+            exp_avg_sqs=[dense["squares"]],
             max_exp_avg_sqs=[],
             state_steps=[dense["steps"]],
             fused=True,

@@ -20,24 +20,28 @@ class TableSpec:
     learning_rate: float
 
 
-class Table(Protocol):
-    """Rows of vectors that carry their own optimiser. The loop sets their starting values."""
+class StoredRows(Protocol):
+    """As much of a table as a checkpoint needs."""
 
     spec: TableSpec
     rows: range
     """The rows that this rank holds. It may be empty."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Live views of `weight` and the optimiser's moments, each with `len(rows)` rows.
+
+        Row-wise Adagrad keeps `squares` `[rows]`. Adam keeps `means` and `squares` `[rows, D]`.
+        """
+
+
+class Table(StoredRows, Protocol):
+    """Rows of vectors that carry their own optimiser. The loop sets their starting values."""
 
     def __call__(self, bags: Bags) -> Tensor:
         """Each bag's weighted sum of rows, `[R, D]`.
 
         Every rank calls this together, with the same number of bags. The backward pass sums each
         row's gradients over all bags of all ranks, and updates the touched rows once.
-        """
-
-    def state(self) -> dict[str, Tensor]:
-        """Live views of `weight` and the optimiser's moments, each with `len(rows)` rows.
-
-        Row-wise Adagrad keeps `squares` `[rows]`. Adam keeps `means` and `squares` `[rows, D]`.
         """
 
     def begin_step(self, step: int, learning_rate: float) -> None:

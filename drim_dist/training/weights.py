@@ -11,7 +11,7 @@ from drim_dist.training.tables import Table, TableSpec
 _SWAP_BLOCK = 1 << 16
 
 
-@dataclass(frozen=True)
+@dataclass
 class TableState:
     """A table's own state and the copies of its weights, as a checkpoint takes them."""
 
