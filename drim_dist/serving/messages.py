@@ -24,7 +24,7 @@ MAX_DIVERSITY = 1e6
 def _one_error(message: str) -> GetPydanticSchema:
     """A union reports this, instead of an error for each of its members."""
     custom = {"custom_error_type": "wrong_kind", "custom_error_message": message}
-    return GetPydanticSchema(lambda source, handler: handler(source) | custom)
+    return GetPydanticSchema(lambda source, handler: {**handler(source), **custom})
 
 
 _Whole = Annotated[int, Field(ge=-(2**63), lt=2**64)]

@@ -52,7 +52,7 @@ def test_padding_the_events_changes_nothing(shop_data, preset):
 def test_a_step_never_reads_a_value_on_the_host(shop_data, preset, monkeypatch):
     """Tensors on the meta device have no values, so whatever would make a GPU wait raises."""
     updates = []
-    monkeypatch.setattr("drim_dist.training.learner.adam", lambda *a, **_: updates.append(a[1][0]))
+    monkeypatch.setattr("drim_dist.training.learner.adam", lambda grads, **_: updates.extend(grads))
     learner = new_learner(shop_data, preset, "meta", kernels="reference")
     learner.step(0)
     assert [each.shape for each in updates] == [learner.dense["weight"].shape]
