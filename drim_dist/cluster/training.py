@@ -1,12 +1,9 @@
 """Run the training loop under Ray Train, on tables sharded by TorchRec."""
 
 import logging
-import signal
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,7 +40,7 @@ def train_on_ray(fit: Fit, hardware: Hardware, run: Location, table_optimiser: s
         plan = plan_training(hardware, table_optimiser)
         say(f"Training on Ray workers: {plan}.")
         try:
-            with _train_settings(plan), _interruptible():
+            with _train_settings(plan):
                 _trainer(fit, plan, run).fit()
         except ray.train.TrainingFailedError as error:
             raise _explain(error, run) from None
@@ -95,6 +92,19 @@ def _work(fit: Fit, plan: Plan, commission: Commission) -> None:
 
 
 class _Trainer(TorchTrainer):
+    _controller: Any = None
+
+    def fit(self) -> Any:
+        try:
+            return super().fit()
+        finally:
+            if self._controller:
+                ray.kill(self._controller)  # Its workers go with it.
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Let Ctrl-C raise as usual. Ray's handler ends the process before it can clean up."""
+        self._controller = controller
+
     def _create_default_callbacks(self) -> list[Any]:
         """Leave out the cleaner of placement groups, which go with the job in any case.
 
@@ -147,18 +157,3 @@ def _train_settings(plan: Plan) -> Any:
         RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",
         RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(min(60, plan.wait_seconds)),
     )
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """On Ctrl-C Ray Train exits as if it had succeeded, and it leaves its handler in place."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as stop:
-        if stop.code:
-            raise
-        raise KeyboardInterrupt from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
