@@ -38,6 +38,7 @@ def test_a_local_ray_is_quiet_and_ctrl_c_leaves_nothing(shop_data, tmp_path):
         f"--unset={name}" for name in os.environ if re.match("RAY_(?!TMPDIR|worker_niceness)", name)
     ]
     tracer = "strace", "-DDD", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmmsg", "-s0"
+    bare.append("--default-signal=INT")  # A shell has its background jobs ignore Ctrl-C.
     command = "env", *bare, *tracer, "-o", trace, *train(shop_data, run, "--epochs=999")
     before = set(psutil.pids())
     proxy = socket.create_server(("127.0.0.1", 0))  # Any HTTP request for the outside lands here.
