@@ -9,7 +9,7 @@ from benchmarks.trials import BEAUTY, FOOD_KITCHEN, RETAIL, Log, trial
 from drim_dist.config import ModelName
 
 MEASURES = ("hit_rate@10", "ndcg@10", "hit_rate@100", "recall@50", "ndcg@50", "overlap", "epochs")
-RECIPES: list[dict[str, Any]] = [{}, {"preset": "paper-ours"}]
+RECIPES: list[dict[str, Any]] = [{}, {"preset": "paper-ours", "epochs": 30}]
 ABLATIONS: list[dict[str, Any]] = [
     {"neighbours": 0},
     {"recency": False},

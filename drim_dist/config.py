@@ -130,7 +130,6 @@ _PAPER = {
     "user_vectors": True,
     "similarity": "dot",
     "temperature": 1.0,
-    "separator_margin": -1.0,
     "neighbours": 0,
     "attributes": False,
     "negatives": 5,
@@ -142,6 +141,9 @@ _PAPER = {
     "table_optimiser": "adam",
     "table_learning_rate": 0.001,
     "averaging": 0.0,
+    # The paper gives neither. Its recipe stays near popularity for many epochs before it gains.
+    "separator_weight": 0.1,
+    "patience": 20,
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
