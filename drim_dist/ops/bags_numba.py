@@ -31,10 +31,10 @@ def update(state: dict[str, Tensor], bags: Bags, gradients: Tensor, rates: Tenso
         state[name].numpy().reshape(len(table), -1) if name in state else table[:0]
         for name in ("means", "squares")
     )
-    groups = _group_by_row(bags.rows.numpy(), bags.weights.numpy())
+    rows, offsets, owners, shares = _group_by_row(bags.rows.numpy(), bags.weights.numpy())
+    by_bag, (rate, correction) = gradients.contiguous().numpy(), rates.numpy()
     use_threads()
-    arguments = table, means, squares, *groups, gradients.contiguous().numpy(), *rates.numpy()
-    _update(*arguments)
+    _update(table, means, squares, rows, offsets, owners, shares, by_bag, rate, correction)
 
 
 @njit(inline="always")
