@@ -120,7 +120,7 @@ def time_process(*command: object, env: dict[str, str] | None = None) -> Finishe
     with psutil.Popen(words, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as child:
         output = None
         while output is None:
-            peak_bytes = max(peak_bytes, _tree_bytes(child))
+            peak_bytes = max(peak_bytes, tree_bytes(child))
             with suppress(subprocess.TimeoutExpired):
                 output = child.communicate(timeout=MEMORY_POLL_SECONDS)[0]
     if child.returncode:
@@ -128,7 +128,7 @@ def time_process(*command: object, env: dict[str, str] | None = None) -> Finishe
     return Finished(time.perf_counter() - start, peak_bytes, output)
 
 
-def _tree_bytes(root: psutil.Process) -> int:
+def tree_bytes(root: psutil.Process) -> int:
     total = 0
     for process in [root, *root.children(recursive=True)]:
         with suppress(psutil.Error):

@@ -12,7 +12,7 @@ from drim_dist.ops.routing import route
 from drim_dist.ops.routing_reference import Routing, Windows
 
 NUM_EXAMPLES = 4096
-REPEATS = 15
+TURNS, REPEATS = 4, 5
 GPU_CALLS_PER_TIMING = 20
 
 
@@ -108,8 +108,8 @@ class Work:
             torch.cuda.synchronize()
 
         if self.device == "cpu":
-            return 1e3 * best_seconds(way, REPEATS, warm_up=2)
-        return 1e3 * best_seconds(on_gpu, REPEATS, warm_up=2) / GPU_CALLS_PER_TIMING
+            return 1e3 * best_seconds(way, REPEATS, warm_up=1)
+        return 1e3 * best_seconds(on_gpu, REPEATS, warm_up=1) / GPU_CALLS_PER_TIMING
 
     def limit(self, milliseconds: float) -> str:
         """Three sums, two agreements and the votes' gradient, then perhaps that of the gains."""
@@ -121,10 +121,13 @@ class Work:
 def run(bench: Bench) -> Iterator[Row]:
     for shape in [*TARGETS, *SWEEP]:
         work = Work(shape, bench.scaled(NUM_EXAMPLES))
-        peers = {"eager": work.milliseconds(work.theirs(compiled=False))}
+        ways = {"ours": work.ours, "eager": work.theirs(compiled=False)}
         if shape in TARGETS and not bench.skip_peers:
-            peers["torch.compile"] = work.milliseconds(work.theirs(compiled=True))
-        ours = work.milliseconds(work.ours)
+            ways["torch.compile"] = work.theirs(compiled=True)
+        # The ways take turns, so that a busy spell falls on all of them.
+        turns = [[work.milliseconds(way) for way in ways.values()] for _ in range(TURNS)]
+        peers = dict(zip(ways, map(min, zip(*turns, strict=True)), strict=True))
+        ours = peers.pop("ours")
         peer = min(peers, key=peers.__getitem__)
         others = [f"{name}: {time:.1f} ms" for name, time in peers.items() if name != peer]
         target, limit = TARGETS.get(shape, 1), work.limit(ours)

@@ -21,14 +21,14 @@ from benchmarks.harness import (
     peer_python,
     time_process,
 )
-from drim_dist.config import PRESETS, ModelName, Settings
+from drim_dist.config import LARGE_LOG, PRESETS, ModelName, Settings
 from drim_dist.data.dataset import Dataset
 from drim_dist.training.examples import Examples
 from drim_dist.training.world import World
 
 NUM_USERS, NUM_ITEMS = 160_000, 1_000_000
 SMALL_USERS, SMALL_ITEMS = 1_500, 2_000
-PAPER = Settings(**PRESETS["paper-ours"], num_interests=4)
+PAPER = Settings(**LARGE_LOG | PRESETS["paper-ours"], num_interests=4)
 PAPER_FLAGS = ("--preset", "paper-ours", "--interests", 4, "--epochs", 1, "--device", "cpu")
 EAGER_BATCHES, EAGER_EXAMPLES = (1024, 2048, 4096, 8192), 100_000
 RECHUB = ("torch==2.13.0", "torch-rechub==0.9.0")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import ROOT, Bench, Row, _tree_bytes, main
+from benchmarks.harness import ROOT, Bench, Row, main, tree_bytes
 from drim_dist.data.generate import generate_log
 
 NUM_USERS, NUM_ITEMS, MEAN_LENGTH = 1_100_000, 1_000_000, 50
@@ -69,7 +69,7 @@ def watch(command: list[object], head: psutil.Process) -> list[tuple[float, int]
     samples = []
     with subprocess.Popen([str(word) for word in command], stdout=sys.stderr) as process:
         while process.poll() is None:
-            samples.append((time.time(), _tree_bytes(head)))
+            samples.append((time.time(), tree_bytes(head)))
             time.sleep(POLL_SECONDS)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)

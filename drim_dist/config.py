@@ -104,6 +104,10 @@ class Settings(Options):
             )
         return self
 
+    def fused_on(self, device_type: str) -> bool:
+        """Whether the Numba kernels do the work on this kind of device."""
+        return device_type == "cpu" and self.kernels == "auto"
+
     @property
     def decisive(self) -> dict[str, Any]:
         """The settings that a resumed run must keep."""

@@ -57,6 +57,8 @@ class Ragged:
 
     def flat(self) -> np.ndarray:
         """The lists, one after another."""
+        if len(self) == 1:
+            return self.values[self.starts[0] : self.ends[0]].copy()
         lengths = self.lengths
         shifts = np.repeat(self.ends - np.cumsum(lengths), lengths)
         return self.values[np.arange(len(shifts)) + shifts]

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from drim_dist.errors import InputError
 from drim_dist.hardware import local_device
-from drim_dist.models.saved import Interests, SavedModel
+from drim_dist.models.finished import Interests
+from drim_dist.models.saved import SavedModel
 from drim_dist.retrieval.catalogue import Catalogue
 from drim_dist.retrieval.diversity import diversified
 from drim_dist.retrieval.eligibility import Popularity, allowed_items
@@ -102,14 +103,14 @@ class Recommender:
         """Each request's list as plain values, `item_id, score, interest`, with no table built."""
         users = self.vocabulary.match(requests)
         lists = self.rank(users, options.top_n, options)
-        item_ids = self.model.item_ids
+        item_ids = self.vocabulary.item_values[lists.rows]
         answers = [
             [
-                {"item_id": item_ids[row].as_py(), "score": score, "interest": interest}
-                for row, score, interest in zip(*columns, strict=True)
+                {"item_id": item_id, "score": score, "interest": interest}
+                for item_id, row, score, interest in zip(*columns, strict=True)
                 if row >= 0
             ]
-            for columns in zip(*(array.tolist() for array in lists), strict=True)
+            for columns in zip(*(each.tolist() for each in (item_ids, *lists)), strict=True)
         ]
         if options.explain:
             because = reasons(self.model, users.histories, lists).to_pylist()

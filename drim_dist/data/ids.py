@@ -14,6 +14,7 @@ WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)(?:\.0+)?$"
 
 # Arrow hashes all known ids anew in each call, which pays only for a long list.
 _LONG_LIST = 20_000
+_MAX_DIGITS = 20
 
 
 def label(value: Any) -> str:
@@ -40,15 +41,22 @@ class IdIndex:
     """Finds the row of an id, whether it comes as a number or as text."""
 
     def __init__(self, ids: pa.Array) -> None:
-        self.ids = ids
+        self.ids, self._has_numbers = ids, pa.types.is_integer(ids.type)
 
     def rows(self, wanted: pa.Array | pa.ChunkedArray | Sequence[Any] | np.ndarray) -> np.ndarray:
         """The row of each wanted id, or -1."""
         if not isinstance(wanted, pa.Array | pa.ChunkedArray):
-            return np.array([self._row(each) for each in wanted], np.int32)
+            known = self._rows_by_id
+            rows = [known.get(each) if type(each) in (int, str) else None for each in wanted]
+            if None in rows:
+                rows = [
+                    self._row(each) if row is None else row
+                    for each, row in zip(wanted, rows, strict=True)
+                ]
+            return np.array(rows, np.int32)
         if len(wanted) < min(_LONG_LIST, len(self.ids) // 8):
             return self.rows(wanted.to_pylist())
-        if wanted.type == self.ids.type and pa.types.is_integer(wanted.type):
+        if wanted.type == self.ids.type and self._has_numbers:
             found = pc.index_in(wanted, self.ids)
         else:
             texts, known = labels(wanted), labels(self.ids)
@@ -58,21 +66,23 @@ class IdIndex:
         return np.array(found.fill_null(-1), np.int32)
 
     def _row(self, value: Any) -> int:
+        """The row of an id that is unknown, or is not spelt as it is stored."""
         if value is None:
             return -1
-        text = label(value)
-        row = self._rows_by_label.get(text)
-        if row is None:
-            row = self._rows_by_label.get(re.sub(WHOLE_NUMBER, r"\1", text), -1)
-        return row
+        text, known = label(value), self._rows_by_id
+        if text in known or not (whole := re.fullmatch(WHOLE_NUMBER, text)):
+            return known.get(text, -1)
+        is_number = self._has_numbers and len(whole[1]) <= _MAX_DIGITS
+        return known.get(int(whole[1]) if is_number else whole[1], -1)
 
     @cached_property
-    def _rows_by_label(self) -> dict[str, int]:
-        known = labels(self.ids)
-        plain = _plain(known)
-        rows = {text: row for row, text in enumerate(known.to_pylist())}
-        for row in pc.indices_nonzero(pc.not_equal(known, plain)).to_pylist():
-            rows.setdefault(plain[row].as_py(), row)
+    def _rows_by_id(self) -> dict[int | str, int]:
+        ids = self.ids if self._has_numbers else labels(self.ids)
+        rows = {each: row for row, each in enumerate(ids.to_pylist())}
+        if not self._has_numbers:
+            plain = _plain(ids)
+            for row in pc.indices_nonzero(pc.not_equal(ids, plain)).to_pylist():
+                rows.setdefault(plain[row].as_py(), row)
         return rows
 
 

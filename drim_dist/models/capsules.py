@@ -1,12 +1,16 @@
 """MIND's dynamic routing. With a separator, it is DRIM."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from drim_dist.config import Settings
-from drim_dist.models.extractor import Extracted, Extractor
+from drim_dist.models.extractor import Extracted, Extractor, OnArrays
+from drim_dist.ops import routing_numba
 from drim_dist.ops.routing import route
 from drim_dist.ops.routing_reference import Routing, Separator, Windows, assign
+from drim_dist.ops.threads import as_arrays
+from drim_dist.ops.tiles import linear, packed
 
 SEPARATOR_WEIGHTS = {"none": 0.0, "div": 0.7, "mean": 1.0, "entropy": 1.0}
 
@@ -26,16 +30,23 @@ class DynamicRouting(Extractor):
         self.separator_weight = SEPARATOR_WEIGHTS[separator] if weight is None else weight
 
     def forward(self, events: Tensor, windows: Windows) -> Extracted:
-        votes, positions, logits, gains = self._inputs(events)
-        capsules, separations = route(
-            votes, windows, positions, logits, gains, self.routing, self.backend
-        )
+        votes = self.bilinear(events).float()
+        capsules, separations = route(votes, windows, *self._tables(), self.routing, self.backend)
         return Extracted(capsules.to(events.dtype), self.separator_weight * separations)
 
     def shares(self, events: Tensor, windows: Windows) -> Tensor:
-        votes, positions, logits, gains = self._inputs(events)
-        return assign(votes, windows, positions, logits, gains, self.routing.rounds)[1]
+        votes = self.bilinear(events).float()
+        return assign(votes, windows, *self._tables(), self.routing.rounds)[1]
 
-    def _inputs(self, events: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        gains = self.log_gains.exp().float()
-        return self.bilinear(events).float(), self.positions.float(), self.logits.float(), gains
+    def on_arrays(self) -> OnArrays:
+        weight, positions, logits, gains = as_arrays((self.bilinear.weight, *self._tables()))
+        bilinear, routing = packed(weight), Routing(self.routing.rounds)
+
+        def extract(events: np.ndarray, *windows: np.ndarray) -> np.ndarray:
+            votes = linear(events, bilinear, len(weight))
+            return routing_numba.forward((votes, positions, gains, logits, *windows), routing)[0]
+
+        return extract
+
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.positions.float(), self.logits.float(), self.log_gains.exp().float()

@@ -1,12 +1,17 @@
 """The part in which models differ: from windows of item vectors to K vectors for each."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from drim_dist.config import Settings
 from drim_dist.ops.routing_reference import Windows
+
+OnArrays = Callable[..., np.ndarray]
+"""Takes the events, then the three arrays of `Windows`."""
 
 
 class Extracted(NamedTuple):
@@ -33,6 +38,16 @@ class Extractor(nn.Module):
     def shares(self, events: Tensor, windows: Windows) -> Tensor:
         """The weight `[B, L, K]` of each history item in each interest, newest first."""
         raise NotImplementedError
+
+    def on_arrays(self) -> OnArrays:
+        """A finished extractor, in float64, as a function that gives float32 capsules."""
+
+        @torch.inference_mode()
+        def extract(events: np.ndarray, *windows: np.ndarray) -> np.ndarray:
+            inputs = torch.from_numpy(events).double(), Windows(*map(torch.from_numpy, windows))
+            return self(*inputs).capsules.float().contiguous().numpy()
+
+        return extract
 
 
 class PaddedExtractor(Extractor):

@@ -1,7 +1,8 @@
 """A trained model on disk: safetensors, Parquet and a manifest. It needs no Ray or TorchRec."""
 
+from copy import deepcopy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +13,13 @@ from torch import Tensor
 
 from drim_dist.errors import InputError
 from drim_dist.models.encoder import Encoder, new_encoder
+from drim_dist.models.finished import Encode, Interests, with_kernels, with_torch
 from drim_dist.models.manifest import FORMAT_VERSION, FRESH, LIVE, MANIFEST, MEASURED, ModelManifest
 from drim_dist.models.parts import Parts
 from drim_dist.models.profiles import profile_bags
-from drim_dist.ops.routing_reference import Windows
+from drim_dist.ops.threads import as_arrays
 from drim_dist.ragged import Ragged
 from drim_dist.storage import Location, Where
-
-
-class Interests(NamedTuple):
-    vectors: np.ndarray
-    """float32 `[B, K, D]`."""
-    active: np.ndarray
-    """bool `[B, K]`."""
 
 
 class SavedModel:
@@ -42,7 +37,7 @@ class SavedModel:
         self.settings = self.manifest.settings
         self._vectors = self.parts("item-vectors", "vectors")
         self._user_table = self.parts("user-table", "weight")
-        self._encoders: dict[str, Encoder] = {}
+        self._encoders: dict[str, Encode] = {}
 
     @classmethod
     def of_run(cls, run: Where, measured: bool = False) -> Self:
@@ -113,7 +108,6 @@ class SavedModel:
         """Vectors to search by inner product."""
         return self._vectors.take(np.arange(*slice(start, stop).indices(self.manifest.num_items)))
 
-    @torch.inference_mode()
     def interests(
         self, histories: Ragged, profiles: Ragged, user_rows: np.ndarray, device: str = "cpu"
     ) -> Interests:
@@ -121,40 +115,39 @@ class SavedModel:
         if self.settings.model == "popular":
             ones = np.ones((len(histories), 1, self.manifest.dimension), np.float32)
             return Interests(ones, ones[..., 0] > 0)
-        encoder = self._encoder(device)
-        fused = self._profile(profiles, user_rows).to(device) if encoder.profile else None
-        vectors, active = encoder(*self._windows(histories, device), fused)
-        return Interests(vectors.float().cpu().numpy(), active.cpu().numpy())
+        if device not in self._encoders:
+            finish = with_kernels if device == "cpu" else with_torch
+            self._encoders[device] = finish(deepcopy(self._encoder).to(device))
+        fused = self._profiles(profiles, user_rows) if self._encoder.profile else None
+        return self._encoders[device](*self._recent(histories), fused)
 
     @torch.inference_mode()
     def contributions(self, histories: Ragged) -> np.ndarray:
         """The weight `[B, K, L]` of each history item in each interest, newest first."""
         if self.settings.model == "popular":
             return np.zeros((len(histories), 1, self.settings.history_length), np.float32)
-        shares = self._encoder("cpu").extractor.shares(*self._windows(histories, "cpu"))
-        return shares.mT.float().numpy()
+        events, lengths = map(torch.from_numpy, self._recent(histories))
+        windows = self._encoder.windows(lengths.cumsum(0), lengths)
+        return self._encoder.extractor.shares(events.double(), windows).mT.float().numpy()
 
-    def _windows(self, histories: Ragged, device: str) -> tuple[Tensor, Windows]:
+    def _recent(self, histories: Ragged) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors of the events that the model reads, and how many each user has."""
         recent = histories.last(self.settings.history_length)
-        events = torch.from_numpy(self._vectors.take(recent.flat())).to(device).double()
-        lengths = torch.from_numpy(recent.lengths).to(device, torch.int64)
-        return events, self._encoder(device).windows(lengths.cumsum(0), lengths)
+        return self._vectors.take(recent.flat()), recent.lengths.astype(np.int64, copy=False)
 
-    def _profile(self, profiles: Ragged, user_rows: np.ndarray) -> Tensor:
+    def _profiles(self, profiles: Ragged, user_rows: np.ndarray) -> np.ndarray:
         known = user_rows if self.settings.user_vectors else None
-        rows, weights = profile_bags(profiles, len(self.profile_names), known)
-        vectors = torch.from_numpy(self._user_table.take(rows.flatten().numpy())).double()
-        return (vectors.unflatten(0, rows.shape) * weights[..., None]).sum(1)
+        rows, weights = as_arrays(profile_bags(profiles, len(self.profile_names), known))
+        vectors = self._user_table.take(rows.ravel()).reshape(*rows.shape, self.manifest.dimension)
+        return (vectors * weights[..., None]).sum(1, np.float64).astype(np.float32)
 
-    def _encoder(self, device: str) -> Encoder:
-        if device not in self._encoders:
-            weights = self.encoder_weights()
-            settings = self.settings.model_copy(update={"kernels": "auto"})
-            encoder = new_encoder(settings, has_profiles="profile.weight" in weights)
-            encoder.load_state_dict(weights)
-            # Rounding in float32 depends on the batch's size, and could reorder a user's list.
-            self._encoders[device] = encoder.to(device, torch.float64).requires_grad_(False)
-        return self._encoders[device]
+    @cached_property
+    def _encoder(self) -> Encoder:
+        weights = self.encoder_weights()
+        settings = self.settings.model_copy(update={"kernels": "auto"})
+        encoder = new_encoder(settings, has_profiles="profile.weight" in weights)
+        encoder.load_state_dict(weights)
+        return encoder.double().requires_grad_(False)
 
     def _column(self, table: str, column: str) -> pa.Array:
         with pq.ParquetFile((self.location / f"{table}.parquet").local()) as file:

@@ -21,15 +21,14 @@ class Bags(NamedTuple):
     weights: Tensor
     """float32 `[R, W]`."""
 
-    def select(self, which: Tensor, used: Tensor | None = None) -> "Bags":
-        """The bags numbered `which`, emptied where `used` is false."""
-        weights = self.weights.index_select(0, which)
-        if used is not None:
-            weights *= used[:, None]
-        return Bags(self.rows.index_select(0, which), weights)
-
     def to(self, device: torch.device) -> "Bags":
         return Bags(self.rows.to(device), self.weights.to(device))
+
+
+def select(bags: Bags, which: Tensor, used: Tensor) -> Bags:
+    """The bags numbered `which`, emptied where `used` is false."""
+    weights = bags.weights.index_select(0, which) * used[:, None]
+    return Bags(bags.rows.index_select(0, which), weights)
 
 
 def pool(table: Tensor, bags: Bags) -> Tensor:

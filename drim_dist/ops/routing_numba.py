@@ -19,10 +19,10 @@ from drim_dist.ops.routing_numba_capsules import Spare
 from drim_dist.ops.routing_numba_votes import GROUP
 from drim_dist.ops.routing_reference import Routing, Windows
 from drim_dist.ops.simd import CACHE_LINE, LANES, device_function, splat, store
-from drim_dist.ops.threads import Parallel, use_threads
+from drim_dist.ops.threads import Parallel, as_arrays, threads_for
 
 BLOCK = 32
-"""Threads take examples in turn, this many at a time. Fewer are not worth a thread."""
+"""Threads take examples in turn, this many at a time."""
 
 
 def route(
@@ -39,7 +39,8 @@ def route(
     if torch.is_grad_enabled() and any(each.requires_grad for each in (events, positions, gains)):
         return _Route.apply(events, positions, gains, logits, windows, routing)
     tensors = events, positions, gains, logits, windows.ends, windows.lengths, windows.num_active
-    return _run_forward(tensors, routing, num_kept=0)[:2]
+    capsules, losses, *_ = forward(as_arrays(tensors), routing)
+    return torch.from_numpy(capsules), torch.from_numpy(losses)
 
 
 class _Route(torch.autograd.Function):
@@ -47,21 +48,22 @@ class _Route(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         *tables, windows, ctx.routing = arguments
         tensors = (*tables, windows.ends, windows.lengths, windows.num_active)
-        capsules, losses, *kept = _run_forward(tensors, ctx.routing, num_kept=len(windows.ends))
+        outputs = forward(as_arrays(tensors), ctx.routing, num_kept=len(windows.ends))
+        capsules, losses, *kept = map(torch.from_numpy, outputs)
         ctx.save_for_backward(*tensors, *kept)
         return capsules, losses
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, odds, sums = _arrays(ctx.saved_tensors)
+        *inputs, odds, sums = as_arrays(ctx.saved_tensors)
         events, (length, dimension), num_interests = inputs[0], inputs[1].shape, inputs[2].shape[1]
         _, wants_positions, wants_gains = ctx.needs_input_grad[:3]
-        num_parts = _num_parts(len(sums))
+        num_parts = threads_for(len(sums))
         to_events = np.empty_like(events)
         to_positions = np.zeros((num_parts, length * wants_positions, sums.shape[2]), float32)
         to_gains = np.zeros((num_parts, odds.shape[1], length * wants_gains, GROUP), float32)
-        given, found = _arrays(output_gradients), (to_events, to_positions, to_gains)
+        given, found = as_arrays(output_gradients), (to_events, to_positions, to_gains)
         _backward(num_parts, (*inputs, odds, sums, *given, *found, *_separator(ctx.routing)))
         positions = torch.from_numpy(to_positions.sum(0)[:, :dimension])
         gains = torch.from_numpy(np.hstack(to_gains.sum(0))[:, :num_interests])
@@ -69,9 +71,13 @@ class _Route(torch.autograd.Function):
         return torch.from_numpy(to_events), *wanted, None, None, None
 
 
-def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -> tuple[Any, ...]:
-    """The capsules and losses, then the last round's odds and sums for `num_kept` examples."""
-    inputs = _arrays(tensors)
+def forward(
+    inputs: tuple[ndarray, ...], routing: Routing, num_kept: int = 0
+) -> tuple[ndarray, ...]:
+    """The capsules and losses, then the last round's odds and sums for `num_kept` examples.
+
+    `inputs` are the events, positions, gains and logits, then the three arrays of `Windows`.
+    """
     events, _, gains, _, ends, lengths, num_active = inputs
     if not _windows_fit(ends, lengths, num_active, len(events), gains.shape):
         raise InputError("A window lies outside the events, or has too many ages or interests.")
@@ -84,17 +90,9 @@ def _run_forward(tensors: tuple[Tensor, ...], routing: Routing, num_kept: int) -
         np.empty((num_kept, num_groups * GROUP, on_votes.padded_width(dimension)), float32),
     )
     _forward(
-        _num_parts(num_examples), (*inputs, *outputs, int(routing.rounds), *_separator(routing))
+        threads_for(num_examples), (*inputs, *outputs, int(routing.rounds), *_separator(routing))
     )
-    return tuple(map(torch.from_numpy, outputs))
-
-
-def _arrays(tensors: tuple[Tensor, ...]) -> tuple[ndarray, ...]:
-    return tuple(tensor.contiguous().numpy(force=True) for tensor in tensors)
-
-
-def _num_parts(num_examples: int) -> int:
-    return use_threads(num_examples // BLOCK) if num_examples >= 2 * BLOCK else 1
+    return outputs
 
 
 def _separator(routing: Routing) -> tuple[int, float, float]:

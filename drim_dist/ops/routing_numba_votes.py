@@ -237,7 +237,4 @@ def unpad_rows(rows: ndarray, count: int, out: ndarray) -> None:
     for k in range(len(out)):
         for d in range(0, out.shape[1], LANES):
             vector = load(rows, (k, d), LANES) if k < count else splat(0, LANES)
-            if d + LANES <= out.shape[1]:
-                store(out, (k, d), vector)
-            else:
-                simd.store_first(out, (k, d), vector, out.shape[1] - d)
+            simd.store_first(out, (k, d), vector, out.shape[1] - d)

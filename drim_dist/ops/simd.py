@@ -13,6 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -26,6 +27,8 @@ device_function = njit(  # type: ignore[call-overload]
 
 intrinsic: Callable[..., Any] = extending.intrinsic
 """Untyped, because callers leave out an intrinsic's first parameter."""
+
+lowest_bit: Any = trailing_zeros
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _MAY_FUSE = ("contract",)
@@ -186,19 +189,24 @@ def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
 
 @intrinsic
 def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
-    """Write the first `count` of eight lanes."""
+    """Write the first `count` of eight lanes, or all if `count` is more."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector, count = values[2:]
         address = _address(context, builder, signature, values, vector.type)
         # Masked stores are slow on AMD processors, and half a vector is the usual remainder.
-        with builder.if_else(builder.icmp_signed("==", count, count.type(4))) as (half, other):
-            with half:
-                low = _shuffle(builder, vector, vector, range(4))
-                builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=4)
-            with other:
-                arguments = vector, address, _INT(4), _first_lanes(builder, count)
-                _call(builder, "llvm.masked.store.v8f32.p0", ir.VoidType(), *arguments)
+        is_whole = builder.icmp_signed(">=", count, count.type(LANES))
+        is_half = builder.icmp_signed("==", count, count.type(LANES // 2))
+        with builder.if_else(is_whole, likely=True) as (whole, less):
+            with whole:
+                builder.store(vector, address, align=4)
+            with less, builder.if_else(is_half) as (half, other):
+                with half:
+                    low = _shuffle(builder, vector, vector, range(4))
+                    builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=4)
+                with other:
+                    arguments = vector, address, _INT(4), _first_lanes(builder, count)
+                    _call(builder, "llvm.masked.store.v8f32.p0", ir.VoidType(), *arguments)
 
     return types.void(array, index, vector, types.intp), lower
 
@@ -238,6 +246,27 @@ def _fold(builder: Any, combine: Callable[..., Any], vector: Any, size: int) -> 
 @intrinsic
 def maximum(typing: Any, left: Any, right: Any) -> Any:
     return left(left, right), _lanewise(_maximum)
+
+
+@intrinsic
+def where_positive(typing: Any, test: Any, vector: Any) -> Any:
+    """`vector` in the lanes where `test` is above 0, and 0 in the rest."""
+
+    def build(builder: Any, x: Any, y: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, _full(x, 0)), y, _full(x, 0))
+
+    return vector(test, vector), _lanewise(build)
+
+
+@intrinsic
+def at_least(typing: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane."""
+
+    def build(builder: Any, x: Any, y: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", x, y), ir.IntType(left.width))
+        return builder.zext(bits, _INT)
+
+    return types.uint32(left, right), _lanewise(build)
 
 
 @intrinsic(prefer_literal=True)

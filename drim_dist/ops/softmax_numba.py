@@ -10,7 +10,7 @@ from torch import Tensor
 from drim_dist.ops import simd
 from drim_dist.ops.simd import LANES
 from drim_dist.ops.softmax_reference import LEFT_OUT, Negatives
-from drim_dist.ops.threads import use_threads
+from drim_dist.ops.threads import as_arrays, use_threads
 
 _kernel = njit(cache=True, fastmath=True, error_model="numpy", parallel=True, nogil=True)
 
@@ -33,10 +33,10 @@ class _SampledSoftmax(torch.autograd.Function):
             terms = queries @ vectors.T
         else:
             terms = torch.empty(vectors.shape[:2])
-            _own_scores(*_arrays(queries, vectors, terms))
+            _own_scores(*as_arrays((queries, vectors, terms)))
         peaks, sums = torch.empty(2, len(queries))
         drawn = torch.atleast_2d(negatives.rows, negatives.log_expected)
-        _exponentiate(*_arrays(terms, *drawn, target_rows, peaks, sums))
+        _exponentiate(*as_arrays((terms, *drawn, target_rows, peaks, sums)))
         margins = peaks + sums.log() - positives
         context.save_for_backward(queries, vectors, terms, sums, margins)
         return torch.nn.functional.softplus(margins)
@@ -50,12 +50,8 @@ class _SampledSoftmax(torch.autograd.Function):
             to_queries, to_vectors = terms @ vectors, terms.T @ (queries * scales)
         else:
             to_queries, to_vectors = torch.zeros_like(queries), torch.empty_like(vectors)
-            _own_gradients(*_arrays(queries * scales, vectors, terms, to_queries, to_vectors))
+            _own_gradients(*as_arrays((queries * scales, vectors, terms, to_queries, to_vectors)))
         return to_queries.mul_(scales), -to_margins, to_vectors, None, None
-
-
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().numpy() for tensor in tensors]
 
 
 # Without fastmath, which would cancel the rounding inside `simd.exp`.

@@ -6,12 +6,16 @@ any parallel kernel is compiled or loaded, and call `use_threads` before running
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from numba import types
+
+LEAST_SHARE = 32
+"""Fewer examples are not worth a thread."""
 
 _config: Any = numba.config
 
@@ -40,11 +44,20 @@ def use_threads(num_tasks: int = 1 << 30) -> int:
     return num_threads
 
 
+def threads_for(num_examples: int) -> int:
+    return use_threads(num_examples // LEAST_SHARE) if num_examples >= 2 * LEAST_SHARE else 1
+
+
+def as_arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
+    """Tensors as a kernel takes them. The contiguous ones share their memory."""
+    return tuple(tensor.contiguous().numpy(force=True) for tensor in tensors)
+
+
 class Parallel:
     """Compiles `kernel(part, num_parts, arguments)`, and runs its parts on a thread each.
 
     A `prange` around a large kernel optimises all of it three more times, so the parts are called
-    through a pointer. The tuple of arguments must have the same types at every call.
+    through a pointer. The tuple of arguments must be flat, with the same types at every call.
     """
 
     def __init__(self, kernel: Callable[[int, int, Any], None]) -> None:

@@ -12,11 +12,12 @@ import numba
 import numpy as np
 import torch
 
+from drim_dist.ops.simd import lowest_bit
+from drim_dist.ops.tiles import PANEL, TILE, score_panels
 from drim_dist.ragged import Ragged
 from drim_dist.retrieval.merge import Candidates
 from drim_dist.retrieval.scan import ScanIndex
 from drim_dist.retrieval.search import Index, Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, lowest_bit, score_panels
 
 TUNED_TOP_N = 100
 """Shorter lists are cut from one of this length, so they are as good, and agree with it."""

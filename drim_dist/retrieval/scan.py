@@ -10,12 +10,12 @@ import numba
 import numpy as np
 import torch
 
-from drim_dist.ops.simd import device_function
+from drim_dist.ops.simd import device_function, lowest_bit
+from drim_dist.ops.tiles import PANEL, TILE, pack, score_panels
 from drim_dist.ragged import Ragged
 from drim_dist.retrieval.filters import Filters, excluded_for, is_eligible, make_filters
 from drim_dist.retrieval.merge import LOW_BITS, Candidates, ordered_bits
 from drim_dist.retrieval.search import Probes, Queries, in_batches
-from drim_dist.retrieval.tiles import PANEL, TILE, lowest_bit, pack, score_panels
 
 BLOCK = 20
 """Panels scored at a time. They stay in the second-level cache while every query passes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
@@ -68,6 +69,11 @@ class Vocabulary:
         self.items = IdIndex(model.item_ids)
         self.profiles = IdIndex(model.profile_names)
         self.users = IdIndex(model.user_ids)
+
+    @cached_property
+    def item_values(self) -> np.ndarray:
+        """The item ids as NumPy holds them, which is quicker for a few at a time."""
+        return self.items.ids.to_numpy(zero_copy_only=False)
 
     def match(self, requests: Sequence[Request]) -> Users:
         user_rows = np.full(len(requests), -1, np.int32)

@@ -1,5 +1,6 @@
 """The server's process: a socket, uvicorn, and a thread that watches for new models."""
 
+import gc
 import socket
 import threading
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ class Server:
     """Once made, it has a warm model and accepts connections. `run` answers them."""
 
     def __init__(self, source: Where, options: ServeOptions) -> None:
+        gc.freeze()  # Otherwise each full collection walks all of torch, while requests wait.
         token = read_token(options.token_file)
         with ExitStack() as on_failure:
             self._socket = on_failure.enter_context(_bound(options.host, options.port, token))

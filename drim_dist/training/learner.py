@@ -33,7 +33,7 @@ class Learner:
         self.item_rows = torch.from_numpy(material.dataset.item_rows).to(device)
         self.sampler = Sampler(material.item_counts, settings, device)
         self.typical_loss = 0.6 * math.log(np.count_nonzero(material.item_counts))
-        fused = device.type == "cpu" and settings.kernels == "auto"
+        fused = settings.fused_on(device.type)
         self.softmax = (softmax_numba if fused else softmax_reference).sampled_softmax
         self.dropout = Dropout(settings.dropout, settings.dimension, device)
 

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from drim_dist.models.encoder import new_encoder
 from drim_dist.models.profiles import profile_bags
+from drim_dist.ops import bags_numba, bags_reference
+from drim_dist.ops.bags_reference import Bags
 from drim_dist.ragged import Ragged
 from drim_dist.training.item_bags import item_bags
 from drim_dist.training.tables import Table, TableFactory, TableSpec
@@ -49,12 +51,17 @@ class Network:
             )
 
     def items(self, rows: Tensor, used: Tensor | None = None) -> Tensor:
-        return self.encoder.comparable(self.tables["item"](self.item_bags.select(rows, used)))
+        return self.encoder.comparable(self._look_up("item", self.item_bags, rows, used))
 
     def profiles(self, user_rows: Tensor, used: Tensor | None = None) -> Tensor | None:
         if "user" not in self.tables:
             return None
-        return self.tables["user"](self.user_bags.select(user_rows, used))
+        return self._look_up("user", self.user_bags, user_rows, used)
+
+    def _look_up(self, table: str, bags: Bags, which: Tensor, used: Tensor | None) -> Tensor:
+        ops = bags_numba if self.settings.fused_on(which.device.type) else bags_reference
+        used = torch.ones_like(which, dtype=torch.bool) if used is None else used
+        return self.tables[table](ops.select(bags, which, used))
 
     @torch.no_grad()
     def interests(self, histories: Ragged, user_rows: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drim_dist.ops import bags_numba, bags_reference
 from drim_dist.ops.bags_reference import Bags
 from drim_dist.training.local import LocalTable
 from drim_dist.training.tables import TableSpec
@@ -41,3 +42,11 @@ def test_steps_match_dense_algebra(fused, optimiser, sizes):
             squares += gradient.square().mean(1, keepdim=True)
             expected.data -= RATE * gradient / (1 if optimiser == "sgd" else squares.sqrt() + 1e-8)
         torch.testing.assert_close(table.state()["weight"], expected.data, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("ops", [bags_reference, bags_numba])
+def test_selecting_repeats_bags_and_empties_the_unused(ops):
+    bags = Bags(torch.tensor([[1, 2], [3, 4]]).int(), torch.tensor([[0.5, 0.5], [1, 2]]))
+    rows, weights = ops.select(bags, torch.tensor([1, 0, 1]), torch.tensor([True, True, False]))
+    assert rows.tolist() == [[3, 4], [1, 2], [3, 4]]
+    assert weights.tolist() == [[1, 2], [0.5, 0.5], [0, 0]]

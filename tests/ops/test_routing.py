@@ -265,9 +265,9 @@ def test_a_nan_in_a_window_reaches_only_that_example(backend):
 @pytest.mark.parametrize("num_parts", [2, 7])
 def test_splitting_among_threads_is_exact_and_repeatable(monkeypatch, num_parts):
     case = random_case(300, 30, 5, 36, separator="div")
-    monkeypatch.setattr(routing_numba, "use_threads", lambda _: 1)
+    monkeypatch.setattr(routing_numba, "threads_for", lambda _: 1)
     whole = case.run(NUMBA)
-    monkeypatch.setattr(routing_numba, "use_threads", lambda _: num_parts)
+    monkeypatch.setattr(routing_numba, "threads_for", lambda _: num_parts)
     assert_matches_reference(case, NUMBA)
     first, second = case.run(NUMBA), case.run(NUMBA)
     assert all(torch.equal(first[key], second[key]) for key in first)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from drim_dist.models.saved import Interests
+from drim_dist.models.finished import Interests
 from drim_dist.storage import Location
 
 

@@ -47,9 +47,10 @@ def take_steps(table, world, steps):
     for step in steps:
         bags, gradients, rate = batch(table.spec, step)
         table.begin_step(step, rate)
+        own = Bags(bags.rows[mine], bags.weights[mine])
         with torch.no_grad():
-            table(bags.select(mine))
-        sums = table(bags.select(mine))
+            table(own)
+        sums = table(own)
         sums.backward(gradients[mine])
     shares = world.gather({"sums": sums.detach()} | table.state())
     return {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
