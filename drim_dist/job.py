@@ -1,6 +1,7 @@
 """The nightly job: from an event log to candidates, with every stage on one Ray cluster."""
 
 import glob
+import json
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,11 +19,13 @@ from drim_dist.installation import require
 from drim_dist.options import Options
 from drim_dist.progress import say
 from drim_dist.retrieval.options import EvaluateOptions, ExportOptions, ListLength
+from drim_dist.serving.options import GateRefused
 
 if TYPE_CHECKING:
     from drim_dist.storage import Location
 
 Result = dict[str, Any]
+Stages = dict[str, Callable[[], Result]]
 
 REPORT, SCORES = "job.json", "scores.json"
 CONTENTS = ("data", "run", "candidates", REPORT, SCORES)
@@ -76,16 +79,33 @@ def run_job(
     with ray_session():
         plan_training(hardware, settings.table_optimiser)
         with folder.locked():
-            report: Result = {"out": str(folder), "stages": {}}
-            for name, stage in _stages(events, folder, data, training, job).items():
-                say(f"== {name}")
-                started = time.time()
-                report[name] = stage()
-                seconds = time.time() - started
-                report["stages"][name] = {"started": started, "seconds": seconds}
-                say(f"== {name} took {seconds:.1f} s")
-                (folder / REPORT).write_json(report)
-            return report
+            request = training.given | job.model_dump(exclude={*Hardware.model_fields})
+            return _run_stages(_stages(events, folder, data, training, job), folder, request)
+
+
+def _run_stages(stages: Stages, folder: "Location", request: dict[str, Any]) -> Result:
+    file, request = folder / REPORT, json.loads(json.dumps(request))
+    earlier = file.read_json() if file.exists() else {}
+    # Going on would undo a rollback, and would take the run's own model for its warm start.
+    if "publish" in earlier.get("stages", ()) and earlier["request"] == request:
+        stages["prepare"]()  # This refuses other events.
+        say("This job has finished and published its model, so nothing is left to do.")
+        return earlier
+    report: Result = {"out": str(folder), "request": request, "stages": {}}
+    for name, stage in stages.items():
+        say(f"== {name}")
+        started = time.time()
+        try:
+            report[name] = stage()
+        except GateRefused as refusal:
+            refusal.result = report | {name: refusal.result}
+            file.write_json(refusal.result)
+            raise
+        seconds = time.time() - started
+        report["stages"][name] = {"started": started, "seconds": seconds}
+        say(f"== {name} took {seconds:.1f} s")
+        file.write_json(report)
+    return report
 
 
 def check_paths(inputs: list[Any], outputs: list[str | None]) -> None:
@@ -115,7 +135,7 @@ def _stages(
     data: JobDataOptions,
     training: TrainOptions,
     job: JobOptions,
-) -> dict[str, Callable[[], Result]]:
+) -> Stages:
     """Each stage finds its own finished work, and refuses work done with other settings."""
     dataset, run, hardware = folder / "data", folder / "run", job.of(Hardware)
     preparing = {name: getattr(data, name) for name in {*data.model_fields_set, "min_count"}}

@@ -6,6 +6,7 @@ import typer
 
 from drim_dist.cli.app import OutOption, Result, command, new_app, run
 from drim_dist.cli.retrieval import show_export, show_scores
+from drim_dist.cli.serving import show_versions
 from drim_dist.config import TrainOptions
 from drim_dist.job import JobDataOptions, JobOptions, run_job
 
@@ -17,6 +18,8 @@ def show(report: Result) -> None:
     if "evaluate" in report:
         show_scores(report["evaluate"])
     show_export(report["export"])
+    if "publish" in report:
+        show_versions(report["publish"])
     print(", ".join(f"{name} {each['seconds']:.1f} s" for name, each in report["stages"].items()))
 
 

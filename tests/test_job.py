@@ -4,8 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 from drim_dist.errors import InputError
-from drim_dist.job import JobDataOptions, JobOptions, check_paths
+from drim_dist.job import JobDataOptions, JobOptions, _run_stages, check_paths
 from drim_dist.retrieval.options import EvaluateOptions, ExportOptions
+from drim_dist.serving.options import GateRefused
+from drim_dist.storage import Location
 from jobs import train_ours
 
 
@@ -50,3 +52,27 @@ def test_relative_paths_in_a_submitted_copy(tmp_path, monkeypatch):
         check_paths(["ignored.csv"], [])
     with pytest.raises(InputError, match="out is a relative path"):
         check_paths([], ["out"])
+
+
+def test_a_rerun_publishes_again_only_after_a_refusal_or_for_another_request(tmp_path):
+    folder, calls = Location(tmp_path), []
+
+    def run(publish, request):
+        stages = {"prepare": lambda: calls.append("prepare"), "publish": publish}
+        return _run_stages(stages, folder, request)
+
+    def refuse():
+        raise GateRefused("Too weak.", {"status": "refused"})
+
+    def publish():
+        calls.append("publish")
+        return {"status": "published"}
+
+    with pytest.raises(GateRefused) as refusal:
+        run(refuse, {"top_n": (5,)})
+    assert refusal.value.result["publish"] == {"status": "refused"}
+    assert (folder / "job.json").read_json() == refusal.value.result
+    assert run(publish, {"top_n": (5,)}) == run(publish, {"top_n": (5,)})
+    assert (calls.count("prepare"), calls.count("publish")) == (3, 1)
+    run(publish, {"top_n": (6,)})
+    assert calls.count("publish") == 2

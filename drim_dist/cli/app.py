@@ -42,6 +42,14 @@ def show_fields(result: Result) -> None:
         print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}")
 
 
+def report(result: Result, show: Callable[[Result], None], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, default=str))
+    else:
+        show(result)
+    sys.stdout.flush()
+
+
 def command(
     show: Callable[[Result], None] = show_fields, into: typer.Typer = app
 ) -> Callable[[Command], Command]:
@@ -68,11 +76,12 @@ def command(
                 values[name] = group.parse(
                     **{f: given[f] for f in group.model_fields if f in given}
                 )
-            result = function(**values)
-            if as_json:
-                print(json.dumps(result, default=str))
-            else:
-                show(result)
+            try:
+                report(function(**values), show, as_json)
+            except DrimError as error:
+                if error.result:
+                    report(error.result, show, as_json)
+                raise
 
         plain = [each for name, each in parameters.items() if name not in groups]
         flags = [_flag(name, field) for name, field in fields.items()]

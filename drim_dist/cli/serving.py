@@ -1,15 +1,12 @@
 """`publish`, `rollback` and `serve`."""
 
-import json
-import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import drim_dist
-from drim_dist.cli.app import DataArgument, Result, RunArgument, command
-from drim_dist.serving.options import GateRefused, PublishOptions, ServeOptions
+from drim_dist.cli.app import DataArgument, Result, RunArgument, command, report
+from drim_dist.serving.options import PublishOptions, ServeOptions
 
 ToOption = Annotated[str, typer.Option(metavar="DIR", help="The folder that servers watch.")]
 Published = Annotated[str, typer.Argument(metavar="DIR", help="The --to of `publish`.")]
@@ -29,19 +26,9 @@ def show_address(result: Result) -> None:
 
 
 @command(show_versions)
-def publish(
-    context: typer.Context,
-    run: RunArgument,
-    data: DataArgument,
-    to: ToOption,
-    options: PublishOptions,
-) -> Result:
+def publish(run: RunArgument, data: DataArgument, to: ToOption, options: PublishOptions) -> Result:
     """Put a model through the gate, then make it live in one step. A refusal exits 3."""
-    try:
-        return drim_dist.publish(run, data, to=to, **options.given)
-    except GateRefused as refusal:
-        _report(context, show_versions, refusal.result)
-        raise
+    return drim_dist.publish(run, data, to=to, **options.given)
 
 
 @command(show_versions)
@@ -60,15 +47,7 @@ def serve(context: typer.Context, source: Source, options: ServeOptions) -> Resu
 
     server = Server(source, options)
     torch.set_num_threads(1)  # A request's tensors are too small to share among threads.
-    _report(context, show_address, {"url": server.url, "model": label(server.live.recommender)})
+    address = {"url": server.url, "model": label(server.live.recommender)}
+    report(address, show_address, context.params["as_json"])
     server.run()
     raise typer.Exit
-
-
-def _report(context: typer.Context, show: Callable[[Result], None], result: Result) -> None:
-    """Print the result of a command that will not return one."""
-    if context.params["as_json"]:
-        print(json.dumps(result))
-    else:
-        show(result)
-    sys.stdout.flush()

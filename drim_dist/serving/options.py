@@ -1,7 +1,5 @@
 """The settings of `publish` and `serve`, and the gate's refusal. Nothing heavy is imported."""
 
-from typing import Any
-
 from pydantic import Field
 
 from drim_dist.errors import DrimError
@@ -16,10 +14,6 @@ class GateRefused(DrimError):
     """The model was not published, and the live one stays. `result` holds the verdicts."""
 
     exit_code = 3
-
-    def __init__(self, message: str, result: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.result = result or {}
 
 
 class PublishOptions(Options):

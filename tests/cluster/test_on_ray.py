@@ -30,10 +30,19 @@ def connected(cluster):
 def test_the_submitted_job_makes_candidates_and_a_rerun_skips_it_all(shop_log, tmp_path):
     out, log = tmp_path / "out", tmp_path / "log"
     job = *rig.JOB, shop_log / "events.parquet", "--out", out, "--workers=2", *rig.flags(rig.SMALL)
+    job += "--publish-to", tmp_path / "shop"
     assert rig.finish(rig.RAY, "job", "submit", "--", *job, log=log) == 0, log.read_text()
 
     report = Location(out / "job.json").read_json()
-    assert list(report["stages"]) == ["prepare", "train", "evaluate", "refresh", "export"]
+    assert list(report["stages"]) == [
+        "prepare",
+        "train",
+        "evaluate",
+        "refresh",
+        "export",
+        "publish",
+    ]
+    assert SavedModel.of_run(tmp_path / "shop").manifest.learnt_held_out
     assert (report["train"]["tables"], report["train"]["workers"]) == ("ShardedTable", 2)
     scores = Location(out / "scores.json").read_json()
     assert scores["hit_rate@10"] > scores["popularity"]["hit_rate@10"]
@@ -46,7 +55,7 @@ def test_the_submitted_job_makes_candidates_and_a_rerun_skips_it_all(shop_log, t
         return {file: file.stat().st_mtime_ns for file in files}
 
     before = results()
-    assert rig.finish(*job, log=log) == 0, log.read_text()
+    assert rig.finish(*job[:-2], log=log) == 0, log.read_text()
     assert results() == before
 
 
