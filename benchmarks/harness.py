@@ -24,6 +24,8 @@ from rich.table import Table
 ROOT = Path(__file__).parent.parent
 DRIM_DIST = (sys.executable, "-m", "drim_dist")
 MEMORY_POLL_SECONDS = 0.25
+MEMORY_POLL_SHARE = 0.02
+"""Reading memory walks the page tables. It may take this share of a core from the timed work."""
 
 
 @dataclass(frozen=True)
@@ -116,23 +118,33 @@ def best_seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1)
 def time_process(*command: object, env: dict[str, str] | None = None) -> Finished:
     """Run a command from the project's root, with `env` added to the environment."""
     words, environment = [str(word) for word in command], os.environ | (env or {})
-    start, peak_bytes = time.perf_counter(), 0
+    start = time.perf_counter()
     with psutil.Popen(words, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as child:
-        output = None
-        while output is None:
-            peak_bytes = max(peak_bytes, tree_bytes(child))
-            with suppress(subprocess.TimeoutExpired):
-                output = child.communicate(timeout=MEMORY_POLL_SECONDS)[0]
+        output, samples = watch(child, child)
+    return Finished(time.perf_counter() - start, max(used for _, used in samples), output)
+
+
+def watch(child: psutil.Popen, root: psutil.Process) -> tuple[str, list[tuple[float, int]]]:
+    """Wait for `child` to succeed. Return its output, and the times and bytes of `root`'s tree."""
+    samples = []
+    while True:
+        start = time.thread_time()
+        samples.append((time.time(), _tree_bytes(root)))
+        pause = max(MEMORY_POLL_SECONDS, (time.thread_time() - start) / MEMORY_POLL_SHARE)
+        with suppress(subprocess.TimeoutExpired):
+            output = child.communicate(timeout=pause)[0]
+            break
     if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, words)
-    return Finished(time.perf_counter() - start, peak_bytes, output)
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+    return output, samples
 
 
-def tree_bytes(root: psutil.Process) -> int:
+def _tree_bytes(root: psutil.Process) -> int:
     total = 0
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
+    with suppress(psutil.Error):
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
     return total
 
 

@@ -13,11 +13,10 @@ import psutil
 import drim_dist
 from benchmarks.harness import DRIM_DIST, Bench, Row, main, time_process
 
-NUM_USERS, NUM_ITEMS = 60_000, 1_000_000
+NUM_USERS, NUM_ITEMS = 64_000, 1_000_000
 PAPER = "--preset=paper-ours", "--set=table_optimiser=adagrad"
 RECIPES = {
     "paper-ours": PAPER,
-    "paper-ours, batch 8,192": (*PAPER, "--set=batch_size=8192"),
     "default recipe": (),
 }
 

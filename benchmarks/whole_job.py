@@ -15,12 +15,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import ROOT, Bench, Row, main, tree_bytes
+from benchmarks.harness import ROOT, Bench, Row, main, watch
 from drim_dist.data.generate import generate_log
 
 NUM_USERS, NUM_ITEMS, MEAN_LENGTH = 1_100_000, 1_000_000, 50
 RAY = Path(sys.executable).parent / "ray"
-POLL_SECONDS = 1
 UNBUFFERED = os.environ | {"PYTHONUNBUFFERED": "1"}
 
 
@@ -34,7 +33,8 @@ def run(bench: Bench) -> Iterator[Row]:
         job = "jobs/train_ours.py", log / "events.parquet", "--out", folder / "out"
         submit = RAY, "job", "submit", "--working-dir", ROOT, "--", sys.executable
         started = time.time()
-        memory = watch([*submit, *job, "--workers=2", "--epochs=1"], head)
+        with psutil.Popen([*submit, *job, "--workers=2", "--epochs=1"], stdout=sys.stderr) as child:
+            _, memory = watch(child, head)
         seconds = time.time() - started
         report = json.loads((folder / "out/job.json").read_text())
 
@@ -62,18 +62,6 @@ def ray_head() -> Iterator[psutil.Process]:
             yield head
         finally:
             head.terminate()
-
-
-def watch(command: list[object], head: psutil.Process) -> list[tuple[float, int]]:
-    """Run the command, and sample the memory of the head's process tree until it ends."""
-    samples = []
-    with subprocess.Popen([str(word) for word in command], stdout=sys.stderr) as process:
-        while process.poll() is None:
-            samples.append((time.time(), tree_bytes(head)))
-            time.sleep(POLL_SECONDS)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return samples
 
 
 if __name__ == "__main__":

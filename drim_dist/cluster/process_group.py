@@ -3,6 +3,7 @@
 import os
 import tempfile
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from ipaddress import ip_address
@@ -24,6 +25,8 @@ class ProcessGroup(TorchConfig):
 
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        if backend_config.backend == "gloo":
+            worker_group.execute(_wake_without_preempting)
         if not all(worker_group.execute(_choose_interface)):
             super().on_start(worker_group, backend_config)
             return
@@ -34,6 +37,16 @@ class _Backend(_TorchBackend):
         ray.get(
             [worker_group.execute_single_async(rank, _join, *group, rank) for rank in range(size)]
         )
+
+
+def _wake_without_preempting() -> None:
+    """Set the policy that gloo's threads will inherit, where the system has it.
+
+    gloo's socket thread spins on a lock. If it displaces the holder on a busy core, each exchange
+    loses a whole time slice.
+    """
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _choose_interface() -> bool:
