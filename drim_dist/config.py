@@ -51,8 +51,6 @@ class Settings(Options):
     """Scores are divided by this in the softmax."""
     separator_weight: float | None = Field(None, ge=0)
     """λ. Unset, each separator takes its own."""
-    separator_margin: float = Field(-1.0, ge=-1, le=1)
-    """`drim-div` pushes two capsules apart only while their cosine is above this."""
     neighbours: int = Field(24, ge=0, le=256)
     """How many co-occurring items share in an item's vector."""
     attributes: bool = True

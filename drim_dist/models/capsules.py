@@ -24,7 +24,7 @@ class DynamicRouting(Extractor):
         nn.init.eye_(self.bilinear.weight)
         # Fixed and unequal: zeros would make all interests alike, and fresh noise serving random.
         self.register_buffer("logits", torch.randn(settings.history_length, self.num_interests))
-        self.routing = Routing(settings.routing_rounds, separator, settings.separator_margin)
+        self.routing = Routing(settings.routing_rounds, separator)
         self.backend = settings.kernels
         weight = settings.separator_weight
         self.separator_weight = SEPARATOR_WEIGHTS[separator] if weight is None else weight

@@ -15,7 +15,6 @@ from torch import Tensor
 from drim_dist.errors import InputError
 from drim_dist.ops import routing_numba_capsules as on_capsules
 from drim_dist.ops import routing_numba_votes as on_votes
-from drim_dist.ops.routing_numba_capsules import Spare
 from drim_dist.ops.routing_numba_votes import GROUP
 from drim_dist.ops.routing_reference import Routing, Windows
 from drim_dist.ops.simd import CACHE_LINE, LANES, device_function, splat, store
@@ -95,9 +94,8 @@ def forward(
     return outputs
 
 
-def _separator(routing: Routing) -> tuple[int, float, float]:
-    number = on_capsules.SEPARATORS.index(routing.separator)
-    return number, float(routing.margin), float(routing.temperature)
+def _separator(routing: Routing) -> tuple[int, float]:
+    return on_capsules.SEPARATORS.index(routing.separator), float(routing.temperature)
 
 
 @njit(no_cpython_wrapper=True)  # type: ignore[call-overload]
@@ -110,16 +108,13 @@ def _zeros(num_tables: int, num_rows: int, width: int) -> ndarray:
 
 
 @njit(no_cpython_wrapper=True)  # type: ignore[call-overload]
-def _capsule_scratch(num_groups: int, width: int) -> tuple[ndarray, ndarray, Spare]:
-    """Three tables of rows, a table of squash's factors, and what the separators need."""
-    count = num_groups * GROUP
-    rows = _zeros(np.intp(5), count, width)
-    products = _zeros(num_groups, count, np.intp(GROUP))
-    mix = _zeros(num_groups, count, np.intp(GROUP))
+def _capsule_scratch(num_groups: int, width: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+    """Three tables of rows, two for the separators, one of squash's factors, and one of ones."""
+    rows = _zeros(np.intp(5), num_groups * GROUP, width)
     factors = _zeros(np.intp(2), num_groups + 1, np.intp(LANES))
     for group in range(num_groups):
         store(factors, (1, group, 0), splat(1, LANES))
-    return rows[:3], factors[0], Spare(rows[3:], products, mix, factors[1])
+    return rows[:3], rows[3:], factors[0], factors[1]
 
 
 @device_function
@@ -151,7 +146,7 @@ def _forward(part: int, num_parts: int, arguments: Any) -> None:
     tables = _zeros(5 * max_groups, num_ages, group).reshape((5, max_groups, num_ages, group))
     gains, logits, agreement = tables[0], tables[1], tables[2]
     later_shares, spare_odds = tables[3], tables[4]
-    rows, factors, spare = _capsule_scratch(max_groups, width)
+    rows, spare, factors, _ = _capsule_scratch(max_groups, width)
     spare_sums, capsules, slopes = rows[0], rows[1], rows[2]
     _group(gain_table, gains)
     _group(logit_table, logits)
@@ -202,7 +197,7 @@ def _backward(part: int, num_parts: int, arguments: Any) -> None:
     votes = _zeros(np.intp(1), num_ages, width)[0]
     gains, dots = _zeros(max_groups, num_ages, group), _zeros(max_groups, num_ages, group)
     shares = _zeros(max_groups, num_ages, group)
-    rows, factors, spare = _capsule_scratch(max_groups, width)
+    rows, spare, factors, ones = _capsule_scratch(max_groups, width)
     gradients, capsules, slopes = rows[0], rows[1], rows[2]
     _group(gain_table, gains)
     low, high = len(events) * part // num_parts, len(events) * (part + 1) // num_parts
@@ -238,6 +233,6 @@ def _backward(part: int, num_parts: int, arguments: Any) -> None:
         )
         if to_gains.size:
             on_votes.gather(events, ends[b], positions, first_age, length, votes)
-            on_votes.add_agreement(votes, length, gradients, spare.ones, num_groups, dots)
+            on_votes.add_agreement(votes, length, gradients, ones, num_groups, dots)
             on_votes.add_gain_gradients(odds, dots, num_groups, first_age, length, to_gains)
     on_votes.clear(to_events[cleared:high])

@@ -4,31 +4,19 @@ Every row here is padded with zeros to a whole number of vectors.
 """
 
 import math
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 from numpy import float32, ndarray
 
 from drim_dist.ops import routing_reference, simd
-from drim_dist.ops.routing_numba_votes import GROUP, add_agreement, sum_votes
+from drim_dist.ops.routing_numba_votes import GROUP
 from drim_dist.ops.simd import LANES, device_function, item, load, splat, store
 
 SEPARATORS = get_args(routing_reference.Separator)
 NONE, DIV, MEAN, ENTROPY = (SEPARATORS.index(name) for name in ("none", "div", "mean", "entropy"))
 EPSILON = float32(routing_reference.EPSILON)
 ONE = float32(1)
-
-
-class Spare(NamedTuple):
-    """The separators' scratch."""
-
-    rows: ndarray
-    """`[2, K, padded D]`."""
-    products: ndarray
-    mix: ndarray
-    """Both are `[groups, K, 4]`."""
-    ones: ndarray
-    """`[groups, 8]`."""
 
 
 @device_function
@@ -117,31 +105,26 @@ def _mean(capsules: ndarray, count: int, slopes: ndarray, centre: ndarray) -> fl
 
 
 @device_function
-def _div(
-    capsules: ndarray, count: int, margin: float32, spare: Spare, slopes: ndarray, backward: bool
-) -> float32:
-    """Each capsule's gradient is a mix of the capsules, so it all follows from their products."""
-    num_groups, share = (count + GROUP - 1) // GROUP, float32(2) / float32(count * (count - 1))
-    products, mix, inverses = spare.products, spare.mix, spare.rows[0].flat
-    for group in range(num_groups):
-        for j in range(0, count, 2):
-            store(products, (group, j, 0), splat(0, LANES))
-            store(mix, (group, j, 0), splat(0, LANES))
-    add_agreement(capsules, count, capsules, spare.ones, num_groups, products)
-    loss = float32(0)
-    for j in range(count):
-        inverses[j] = ONE / np.sqrt(products[j // GROUP, j, j % GROUP] + EPSILON)
-        for k in range(j):
-            cosine = products[k // GROUP, j, k % GROUP] * inverses[j] * inverses[k]
-            loss += margin if cosine < margin else cosine
-            if backward and cosine >= margin:
-                for one, other in (j, k), (k, j):
-                    weight = share * inverses[one]
-                    mix[one // GROUP, other, one % GROUP] = weight * inverses[other]
-                    mix[one // GROUP, one, one % GROUP] -= weight * inverses[one] * cosine
-    if backward:
-        sum_votes(mix, num_groups, capsules, count, slopes)
-    return loss * share
+def _div(capsules: ndarray, count: int, rows: ndarray, slopes: ndarray, backward: bool) -> float32:
+    """For unit vectors `u`, the cosines of all pairs add up to half of `|Σ u|² - Σ |u|²`."""
+    total, inverses, selves = rows[0, 0], rows[1, 0], rows[1, 2]  # The last two take two rows.
+    share, squared = float32(2) / float32(count * (count - 1)), splat(0, LANES)
+    for k in range(0, count, GROUP):
+        squares = _dots(capsules, capsules, k)
+        store(inverses, k, 1 / simd.sqrt(squares + EPSILON))
+        store(selves, k, squares / (squares + EPSILON))
+        squared -= simd.keep_first(load(selves, k, LANES), GROUP, 0.0)
+    for d in range(0, len(total), LANES):
+        column = splat(0, LANES)
+        for k in range(count):
+            column += item(inverses, k) * load(capsules, (k, d), LANES)
+        store(total, d, column)
+        squared += column * column
+    for k in range(count * backward):
+        inverse = item(inverses, k)
+        along = ONE + inverse * _dot(capsules[k], total) - item(selves, k)
+        _mix(slopes[k], share * inverse, total, -share * inverse * inverse * along, capsules[k])
+    return simd.total(squared) * share / float32(2)
 
 
 @device_function
@@ -203,19 +186,22 @@ def separate(
     capsules: ndarray,
     count: int,
     dimension: int,
-    settings: tuple[int, float, float],
-    spare: Spare,
+    settings: tuple[int, float],
+    rows: ndarray,
     slopes: ndarray,
     backward: bool,
 ) -> float32:
-    """The diversity loss of two or more capsules. If `backward`, `slopes` gets its gradient."""
-    separator, margin, temperature = settings
+    """The diversity loss of two or more capsules. If `backward`, `slopes` gets its gradient.
+
+    `rows` `[2, K, padded D]` is scratch.
+    """
+    separator, temperature = settings
     if separator == DIV:
-        return _div(capsules, count, float32(margin), spare, slopes, backward)
+        return _div(capsules, count, rows, slopes, backward)
     if separator == MEAN:
-        return _mean(capsules, count, slopes, spare.rows[0, 0])
+        return _mean(capsules, count, slopes, rows[0, 0])
     sharpness = float32(math.sqrt(dimension) / temperature)
-    return _entropy(capsules, count, sharpness, dimension, spare.rows, slopes)
+    return _entropy(capsules, count, sharpness, dimension, rows, slopes)
 
 
 @device_function

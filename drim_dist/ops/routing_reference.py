@@ -19,8 +19,6 @@ class Routing:
 
     rounds: int = 3
     separator: Separator = "none"
-    margin: float = -1.0
-    """`div` leaves alone the pairs whose cosine is below this. At -1 it pushes on all."""
     temperature: float = 1.0
     """τ of `entropy`."""
 
@@ -101,8 +99,7 @@ def separation(capsules: Tensor, active: Tensor, routing: Routing) -> Tensor:
     units = capsules * (capsules.square().sum(-1, keepdim=True) + EPSILON).rsqrt()
     if routing.separator == "div":
         pairs = (active[:, :, None] & active[:, None]).triu(1)
-        cosines = (units @ units.mT).clamp(min=routing.margin)
-        return (cosines * pairs).sum((1, 2)) / (count * (count - 1) // 2).clamp(min=1)
+        return (units @ units.mT * pairs).sum((1, 2)) / (count * (count - 1) // 2).clamp(min=1)
     spread = (units * (math.sqrt(units.shape[-1]) / routing.temperature)).softmax(-1)
     return (mean(_entropy_terms(spread)) - _entropy_terms(mean(spread))).sum((1, 2))
 

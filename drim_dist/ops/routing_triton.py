@@ -59,11 +59,7 @@ class _Route(torch.autograd.Function):
         odds = events.new_empty(len(ends) * keep, length, num_interests)
         sums = events.new_empty(len(ends) * keep, num_interests, dimension)
         ctx.sizes = tiling(length, num_interests, dimension)
-        ctx.separator = (
-            routing.separator,
-            routing.margin,
-            math.sqrt(dimension) / routing.temperature,
-        )
+        ctx.separator = routing.separator, math.sqrt(dimension) / routing.temperature
         outputs = capsules, losses, odds, sums
         settings = num_events, routing.rounds, *ctx.separator
         route_examples[(len(ends),)](*inputs, *outputs, *settings, KEEP=keep, **ctx.sizes)
@@ -125,17 +121,10 @@ def _softmax(scores: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _div(units: tl.tensor, k: tl.tensor, count: tl.tensor, margin: tl.tensor) -> tuple:
-    terms, slopes, j = tl.zeros(k.shape, tl.float32), tl.zeros_like(units), 0
-    while j < count:
-        other = tl.sum(tl.where(k == j, units, 0.0), 0, keep_dims=True)
-        cosines = tl.sum(units * other, 2, keep_dims=True)
-        paired = (k != j) & (k < count)
-        terms += tl.where(paired, tl.where(cosines < margin, margin, cosines), 0.0)
-        slopes += tl.where(paired & (cosines >= margin), other, 0.0)
-        j += 1
+def _div(units: tl.tensor, active: tl.tensor, count: tl.tensor) -> tuple:
+    others = tl.where(active, tl.sum(units, 0, keep_dims=True) - units, 0.0)
     share = 1 / tl.maximum(count * (count - 1), 1)
-    return tl.sum(terms) * share, slopes * (2 * share)
+    return tl.sum(units * others) * share, others * (2 * share)
 
 
 @triton.jit
@@ -155,7 +144,6 @@ def _separate(
     capsules: tl.tensor,
     count: tl.tensor,
     SEPARATOR: tl.constexpr,
-    margin: tl.tensor,
     sharpness: tl.tensor,
     D: tl.constexpr,
 ) -> tuple:
@@ -170,7 +158,7 @@ def _separate(
         inverse = tl.rsqrt(tl.sum(capsules * capsules, 2, keep_dims=True) + EPSILON)
         units = capsules * inverse
         if SEPARATOR == "div":
-            loss, slopes = _div(units, k, count, margin)
+            loss, slopes = _div(units, k < count, count)
         else:
             inside = tl.arange(0, capsules.shape[2])[None, None, :] < D
             loss, slopes = _entropy(units, k < count, inside, count, sharpness)
@@ -194,7 +182,6 @@ def route_examples(
     num_events: tl.tensor,
     rounds: tl.tensor,
     SEPARATOR: tl.constexpr,
-    margin: tl.tensor,
     sharpness: tl.tensor,
     KEEP: tl.constexpr,
     L: tl.constexpr,
@@ -237,7 +224,7 @@ def route_examples(
             first += BLOCK_L
     capsules, at, inside = _squash(sums), (b * K + k) * D + d, (k < K) & (d < D)
     tl.store(all_capsules + at, capsules, inside)
-    tl.store(losses + b, _separate(capsules, count, SEPARATOR, margin, sharpness, D)[0])
+    tl.store(losses + b, _separate(capsules, count, SEPARATOR, sharpness, D)[0])
     if KEEP:
         tl.store(kept_sums + at, sums, inside)
 
@@ -250,7 +237,6 @@ def unsquash(
     to_losses: tl.tensor,
     to_sums: tl.tensor,
     SEPARATOR: tl.constexpr,
-    margin: tl.tensor,
     sharpness: tl.tensor,
     L: tl.constexpr,
     K: tl.constexpr,
@@ -267,7 +253,7 @@ def unsquash(
     sums = tl.load(kept_sums + at, inside, 0.0)
     squares = tl.sum(sums * sums, 2, keep_dims=True)
     factor = tl.sqrt(squares + EPSILON) / (1 + squares)
-    slopes = _separate(sums * factor, count, SEPARATOR, margin, sharpness, D)[1]
+    slopes = _separate(sums * factor, count, SEPARATOR, sharpness, D)[1]
     given = tl.load(to_capsules + at, inside & (k < count), 0.0) + tl.load(to_losses + b) * slopes
     along = tl.sum(sums * given, 2, keep_dims=True) * (1 / (squares + EPSILON) - 2 / (1 + squares))
     tl.store(to_sums + at, factor * (given + along * sums), inside)

@@ -25,7 +25,6 @@ class Server:
     """Once made, it has a warm model and accepts connections. `run` answers them."""
 
     def __init__(self, source: Where, options: ServeOptions) -> None:
-        gc.freeze()  # Otherwise each full collection walks all of torch, while requests wait.
         token = read_token(options.token_file)
         with ExitStack() as on_failure:
             self._socket = on_failure.enter_context(_bound(options.host, options.port, token))
@@ -50,6 +49,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until `stop`, SIGINT or SIGTERM, and finish the requests that are under way."""
+        gc.freeze()  # Otherwise each full collection walks all of torch, while requests wait.
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
         try:

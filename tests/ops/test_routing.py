@@ -115,7 +115,6 @@ def assert_matches_reference(case, backend, **options):
     seed=st.integers(0, 99),
     rounds=st.integers(1, 4),
     separator=st.sampled_from(["none", *SEPARATORS]),
-    margin=st.sampled_from([-1.0, 0.3]),
     temperature=st.sampled_from([0.5, 1.0, 3.0]),
 )
 def test_generated_shapes_match_the_reference(backend, shape, **options):
@@ -182,7 +181,6 @@ def test_separators_of_two_perpendicular_capsules(backend):
         return case.run(backend)["losses"].item()
 
     assert loss(separator="div") == pytest.approx(0, abs=1e-6)
-    assert loss(separator="div", margin=0.25) == pytest.approx(0.25)
     assert loss(separator="mean") == pytest.approx(-1 / 8)
     # This temperature spreads each capsule as (3/4, 1/4), and their mean is uniform.
     entropy = -0.75 * math.log(0.75) - 0.25 * math.log(0.25)

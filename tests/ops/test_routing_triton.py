@@ -17,7 +17,7 @@ from drim_dist.ops import routing_triton  # noqa: E402
 TYPES = {
     **dict.fromkeys(["ends", "lengths", "num_active"], "*i64"),
     **dict.fromkeys(["num_events", "num_examples", "rounds", "run"], "i32"),
-    **dict.fromkeys(["margin", "sharpness"], "fp32"),
+    "sharpness": "fp32",
 }
 MAX_SPILLED_BYTES = 64
 

@@ -1,5 +1,7 @@
+import gc
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,6 +22,18 @@ def listed(recommender):
 
 def in_service(live):
     return live.recommender.model.manifest.fingerprint
+
+
+def test_a_replaced_model_is_freed_though_the_server_has_frozen_it(published, other_run, shop_data):
+    live = LiveModel(published, ServeOptions())
+    first = weakref.ref(live.recommender.model), weakref.ref(live.recommender.index)
+    gc.freeze()
+    try:
+        drim_dist.publish(other_run, shop_data, to=published, force=True)
+        live.refresh()
+        assert [each() for each in first] == [None, None]
+    finally:
+        gc.unfreeze()
 
 
 def test_publishing_and_rolling_back_under_load_fail_no_request_and_mix_no_models(
