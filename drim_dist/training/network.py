@@ -26,7 +26,7 @@ class Network:
     def __init__(self, material: Material, world: World, make_table: TableFactory) -> None:
         self.settings, self.world = material.settings, world
         dataset, settings = material.dataset, material.settings
-        self.num_items = dataset.num_items
+        self.num_items, self.item_counts = dataset.num_items, material.item_counts
         self.attribute_names = dataset.attributes.names[: None if settings.attributes else 0]
         named = material.users_with_vectors
         sizes = {

@@ -18,6 +18,7 @@ from drim_dist.models.manifest import MANIFEST, Checkup, ModelManifest
 from drim_dist.models.parts import part_name
 from drim_dist.storage import Location
 from drim_dist.training.network import Network
+from drim_dist.training.newcomers import fair_catalogue
 from drim_dist.training.task import Material, sample_users
 from drim_dist.training.warm_start import inherited_cutoff
 from drim_dist.training.world import World
@@ -35,14 +36,14 @@ class Outcome(NamedTuple):
 
 def save_network(network: Network, material: Material, outcome: Outcome) -> None:
     writer = _Writer(material, network.world)
-    first_row, vectors = network.catalogue()
+    users = np.flatnonzero(sample_users(material.training.lengths > 0, SAMPLE_USERS))
+    sample = network.interests(material.training.select(users), users)
+    first_row, vectors = fair_catalogue(network, *sample)
     writer.rows("item-vectors", first_row, {"vectors": vectors})
     for name, table in network.tables.items():
         # Adagrad's one number a row is kept for warm starts. Adam's moments would triple the size.
         kept = {key: v for key, v in table.state().items() if key == "weight" or v.ndim == 1}
         writer.rows(f"{name}-table", table.rows.start, kept)
-    users = np.flatnonzero(sample_users(material.training.lengths > 0, SAMPLE_USERS))
-    sample = network.interests(material.training.select(users), users)
     writer.finish(
         network.encoder.state_dict(), sample, type(network.tables["item"]).__name__, outcome
     )

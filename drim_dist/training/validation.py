@@ -7,6 +7,7 @@ from drim_dist.retrieval.exact import ExactIndex
 from drim_dist.retrieval.merge import merge_candidates
 from drim_dist.retrieval.search import retrieve
 from drim_dist.training.network import Network
+from drim_dist.training.newcomers import fair_catalogue
 
 TOP_N = 50
 GOAL = f"ndcg@{TOP_N}"
@@ -14,9 +15,9 @@ GOAL = f"ndcg@{TOP_N}"
 
 
 def validate(network: Network, held_out: HeldOut) -> dict[str, float]:
-    first_row, vectors = network.catalogue()
-    index = ExactIndex(vectors, first_row)
     interests = network.interests(held_out.histories, held_out.user_rows)
+    first_row, vectors = fair_catalogue(network, *interests)
+    index = ExactIndex(vectors, first_row)
     nothing = Ragged.empty(len(held_out.user_rows))
     excluded = nothing if held_out.mostly_repeats() else held_out.histories
     found = retrieve(index, *interests, excluded, TOP_N)
