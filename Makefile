@@ -17,7 +17,7 @@ $(READY): pyproject.toml
 demo: $(READY)
 	rm -rf out/demo
 	"$(BIN)/python" data_tools/generate.py --out out/demo/log
-	"$(BIN)/python" jobs/train_ours.py out/demo/log/events.parquet --out out/demo/job \
+	scripts/isolated python jobs/train_ours.py out/demo/log/events.parquet --out out/demo/job \
 		--users out/demo/log/users.parquet --items out/demo/log/items.parquet \
 		--epochs 4 --workers 1:2
 
