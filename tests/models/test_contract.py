@@ -11,6 +11,7 @@ import drim_dist
 from drim_dist.config import ModelName, Settings
 from drim_dist.data.dataset import Dataset
 from drim_dist.models.encoder import new_encoder
+from drim_dist.models.finished import with_kernels, with_torch
 from drim_dist.models.saved import SavedModel
 from drim_dist.ragged import Ragged
 
@@ -62,6 +63,23 @@ def test_a_user_alone_equals_that_user_in_a_batch_after_another_load(run, shop_d
         vectors, active = interests(model, np.array([user]))
         np.testing.assert_array_equal(active[0], together.active[user])
         np.testing.assert_array_equal(vectors[active], together.vectors[user][active[0]])
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "popular"])
+@pytest.mark.parametrize("has_profiles", [True, False])
+def test_the_cpus_kernels_encode_as_the_gpus_pytorch_does(model, has_profiles):
+    encoder = new_encoder(Settings(model=model, dimension=10), has_profiles).requires_grad_(False)
+    torch.manual_seed(0)
+    for parameter in encoder.double().parameters():
+        parameter += 0.2 * torch.randn_like(parameter)
+    lengths = np.array([1, 0, 5, 50, 9])
+    events, profiles = torch.randn(65, 10).numpy() / 3, torch.randn(5, 10).numpy()
+    ours, theirs = (
+        finish(encoder)(events, lengths, profiles if has_profiles else None)
+        for finish in (with_kernels, with_torch)
+    )
+    np.testing.assert_array_equal(ours.active, theirs.active)
+    np.testing.assert_allclose(ours.vectors[ours.active], theirs.vectors[ours.active], atol=1e-4)
 
 
 def test_a_stranger_with_one_click_gets_one_interest(run):
