@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
+PINS := --constraint constraints.txt
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo test lint drill bench
+.PHONY: setup demo test lint drill bench upgrade
 
 setup: $(READY)
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml constraints.txt
 	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --editable ".[cpu,dev]"
+	"$(BIN)/python" -m pip install --quiet $(PINS) --editable ".[cpu,dev]"
 	"$(BIN)/python" -m pip install --quiet --no-deps torchrec==1.8.0
 	touch $@
 
@@ -36,3 +37,10 @@ drill: $(READY)
 
 bench: $(READY)
 	scripts/isolated python -m benchmarks $(ARGS)
+
+# Take the newest libraries that pyproject.toml allows, and pin them if the checks pass.
+upgrade:
+	rm -rf .venv
+	$(MAKE) PINS= lint test
+	echo "# The versions that the checks pass with. Written by 'make upgrade'." > constraints.txt
+	"$(BIN)/python" -m pip freeze --exclude-editable | cut -d + -f 1 >> constraints.txt
