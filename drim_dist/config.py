@@ -55,6 +55,8 @@ class Settings(Options):
     """How many co-occurring items share in an item's vector."""
     attributes: bool = True
     """Let the attributes from `prepare --items` share in an item's vector."""
+    popularity_tilt: float | None = Field(None, ge=0, le=1)
+    """Multiply an item's scores by its count to this power. Unset, validation chooses it."""
 
     negatives: int = Field(1024, ge=1, le=65536)
     """M, the negatives of the sampled softmax."""
@@ -134,6 +136,7 @@ _PAPER = {
     "temperature": 1.0,
     "neighbours": 0,
     "attributes": False,
+    "popularity_tilt": 0.0,
     "negatives": 5,
     "share_negatives": False,
     "popular_negatives": 0.0,

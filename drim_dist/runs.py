@@ -77,7 +77,10 @@ def _finish(task: Task, hardware: Hardware) -> dict[str, Any]:
             )
             fit(task, World(device=device), partial(LocalTable, device=device, fused=fused))
     manifest = SavedModel(task.run / task.name).manifest
-    shown = "dimension num_interests epochs num_examples examples_per_second workers tables device"
+    shown = (
+        "dimension num_interests popularity_tilt epochs num_examples examples_per_second "
+        "workers tables device"
+    )
     saved = [checkup.validation for checkup in manifest.curve if checkup.epoch == manifest.epochs]
     return {
         "run": str(task.run),

@@ -96,7 +96,9 @@ def test_epochs_are_exact_and_the_none_split_holds_nothing_out(tmp_path):
 
 def test_training_stops_by_itself_and_saves_its_best_weights(tmp_path):
     data = prepared(tmp_path / "data", planted(101, 2, length=8), split="none")
-    result = drim_dist.train(data, tmp_path / "run", patience=1, max_epochs=900, **SMALL)
+    result = drim_dist.train(
+        data, tmp_path / "run", patience=1, max_epochs=900, popularity_tilt=0, **SMALL
+    )
     curve = SavedModel.of_run(tmp_path / "run").manifest.curve
     assert result["num_examples"] == curve[-1].epoch * 101 * 6 < 900 * 101 * 6
     scores = drim_dist.evaluate(tmp_path / "run", data, part="validation", top_n=[50])
@@ -151,7 +153,8 @@ def test_a_log_with_nothing_to_learn_is_refused(tmp_path):
 
 def test_a_warm_start_follows_ids_through_a_changed_catalogue(tmp_path):
     first = planted(300, num_tastes=1, length=10)
-    drim_dist.train(prepared(tmp_path / "old", first), tmp_path / "before", epochs=8, **SMALL)
+    old = prepared(tmp_path / "old", first)
+    drim_dist.train(old, tmp_path / "before", epochs=8, popularity_tilt=0, **SMALL)
     # Item -1 sorts first and shifts every row. It is bought with the items of category 0.
     second = {user + 7: [-1] * (items[0] < 20) + items for user, items in first.items()}
     still = {"epochs": 1, "learning_rate": 1e-9, "table_learning_rate": 1e-9}

@@ -54,7 +54,10 @@ def evaluate_users(run: Where, data: Where, **options: Any) -> Scores:
             "Prepare it with another --split, or with longer histories."
         )
     search = {name: getattr(settings, name) for name in SearchOptions.model_fields}
-    return score(Recommender.load(run, measured=True, **search), dataset, held_out, settings)
+    scores = score(Recommender.load(run, measured=True, **search), dataset, held_out, settings)
+    if warning := scores.labels.get("warning"):
+        say(f"warning: {warning}")
+    return scores
 
 
 def score(
@@ -142,7 +145,6 @@ def _leakage(model: SavedModel, dataset: Dataset, targets: Ragged) -> dict[str, 
     if not count:
         return {"leakage": "none"}
     warning = f"Scores may be too high. {count:,} of {total:,} targets are not surely new: {why}."
-    say(f"warning: {warning}")
     return {"leakage": verdict, "warning": warning}
 
 

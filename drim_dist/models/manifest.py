@@ -33,6 +33,8 @@ class ModelManifest(BaseModel):
     dimension: int
     num_interests: int
     num_items: int
+    popularity_tilt: float
+    """The setting of that name, or what validation chose for it."""
     data_fingerprint: str
     data_num_events: int
     learnt_held_out: bool

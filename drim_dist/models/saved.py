@@ -36,6 +36,7 @@ class SavedModel:
             raise InputError(f"{folder} is not a model that can be opened: {error}") from None
         self.settings = self.manifest.settings
         self._vectors = self.parts("item-vectors", "vectors")
+        self._scales = self.parts("item-vectors", "scales")
         self._user_table = self.parts("user-table", "weight")
         self._encoders: dict[str, Encode] = {}
 
@@ -56,8 +57,8 @@ class SavedModel:
 
     def preload(self) -> None:
         """Open now what is otherwise opened on first use, so that the files may be deleted."""
-        self._vectors.preload()
-        self._user_table.preload()
+        for parts in (self._vectors, self._scales, self._user_table):
+            parts.preload()
         self.item_categories  # noqa: B018
 
     def verify(self) -> None:
@@ -105,8 +106,11 @@ class SavedModel:
         return load_file((self.location / "encoder.safetensors").local())
 
     def item_vectors(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Vectors to search by inner product."""
-        return self._vectors.take(np.arange(*slice(start, stop).indices(self.manifest.num_items)))
+        """Vectors to search by inner product. A history is read without their scales."""
+        rows = np.arange(*slice(start, stop).indices(self.manifest.num_items))
+        vectors = self._vectors.take(rows)
+        vectors *= self._scales.take(rows)[:, None]
+        return vectors
 
     def interests(
         self, histories: Ragged, profiles: Ragged, user_rows: np.ndarray, device: str = "cpu"

@@ -11,7 +11,9 @@ from drim_dist.models.profiles import profile_bags
 from drim_dist.ops import bags_numba, bags_reference
 from drim_dist.ops.bags_reference import Bags
 from drim_dist.ragged import Ragged
+from drim_dist.retrieval.search import Queries
 from drim_dist.training.item_bags import item_bags
+from drim_dist.training.shelf import Shelf
 from drim_dist.training.tables import Table, TableFactory, TableSpec
 from drim_dist.training.task import Material
 from drim_dist.training.world import World
@@ -64,27 +66,27 @@ class Network:
         return self.tables[table](ops.select(bags, which, used))
 
     @torch.no_grad()
-    def interests(self, histories: Ragged, user_rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """These users' interests, and the mask of the active ones."""
+    def queries(self, histories: Ragged, user_rows: np.ndarray) -> Queries:
+        """These users' interests, with their own items excluded."""
         device, recent = self.world.device, histories.last(self.settings.history_length)
         distinct, places = torch.from_numpy(recent.flat()).to(device).unique(return_inverse=True)
         lengths = torch.from_numpy(recent.lengths).to(device)
-        return self.encoder(
+        vectors, active = self.encoder(
             self.items(distinct).index_select(0, places),
             self.encoder.windows(lengths.cumsum(0), lengths),
             self.profiles(torch.from_numpy(user_rows).to(device)),
         )
+        return Queries(vectors.cpu().numpy(), active.cpu().numpy(), histories)
 
     @torch.no_grad()
-    def catalogue(self) -> tuple[int, Tensor]:
-        """This rank's share of the item vectors, after the row that it starts at."""
+    def shelf(self) -> Shelf:
         share = -(-self.num_items // self.world.size)
         first = min(self.world.rank * share, self.num_items)
         rows = torch.arange(first, first + share, device=self.world.device)
         vectors = torch.empty(share, self.settings.dimension, device=self.world.device)
         for block, into in zip(rows.split(_BLOCK), vectors.split(_BLOCK), strict=True):
             into.copy_(self.items(block.clamp(max=self.num_items - 1)))
-        return first, vectors[: self.num_items - first]
+        return Shelf(self.world, first, vectors[: self.num_items - first])
 
 
 def _randomise(table: Table, seed: int) -> None:

@@ -16,10 +16,13 @@ from torch import Tensor
 
 from drim_dist.models.manifest import MANIFEST, Checkup, ModelManifest
 from drim_dist.models.parts import part_name
+from drim_dist.ragged import Ragged
+from drim_dist.retrieval.search import Queries
 from drim_dist.storage import Location
 from drim_dist.training.network import Network
-from drim_dist.training.newcomers import fair_catalogue
+from drim_dist.training.newcomers import fair_scales
 from drim_dist.training.task import Material, sample_users
+from drim_dist.training.tilt import choose_tilt, tilted_scales
 from drim_dist.training.warm_start import inherited_cutoff
 from drim_dist.training.world import World
 
@@ -37,26 +40,27 @@ class Outcome(NamedTuple):
 def save_network(network: Network, material: Material, outcome: Outcome) -> None:
     writer = _Writer(material, network.world)
     users = np.flatnonzero(sample_users(material.training.lengths > 0, SAMPLE_USERS))
-    sample = network.interests(material.training.select(users), users)
-    first_row, vectors = fair_catalogue(network, *sample)
-    writer.rows("item-vectors", first_row, {"vectors": vectors})
+    sample, shelf = network.queries(material.training.select(users), users), network.shelf()
+    tilt = choose_tilt(network, shelf, material)
+    scales = fair_scales(network, shelf, sample, tilted_scales(material.item_counts, tilt))
+    items = {"vectors": shelf.vectors, "scales": shelf.own(scales)}
+    writer.rows("item-vectors", shelf.first_row, items)
     for name, table in network.tables.items():
         # Adagrad's one number a row is kept for warm starts. Adam's moments would triple the size.
         kept = {key: v for key, v in table.state().items() if key == "weight" or v.ndim == 1}
         writer.rows(f"{name}-table", table.rows.start, kept)
-    writer.finish(
-        network.encoder.state_dict(), sample, type(network.tables["item"]).__name__, outcome
-    )
+    tables = type(network.tables["item"]).__name__
+    writer.finish(network.encoder.state_dict(), sample, tables, outcome, tilt)
 
 
 def save_popular(material: Material, world: World) -> None:
-    """MostPopular as a model of width 1: an item's vector is its share of the events."""
+    """MostPopular as a model of width 1: all vectors are 1, and a scale is a share of events."""
     writer, counts = _Writer(material, world), material.item_counts
     if world.leads:
-        shares = torch.from_numpy(counts / counts.sum()).float()[:, None]
-        writer.rows("item-vectors", 0, {"vectors": shares})
-    sample = torch.ones(1, 1, 1), torch.ones(1, 1, dtype=torch.bool)
-    writer.finish({}, sample, "none", Outcome(0, 0, 0, []))
+        shares = torch.from_numpy(counts / counts.sum()).float()
+        writer.rows("item-vectors", 0, {"vectors": torch.ones(len(counts), 1), "scales": shares})
+    sample = Queries(np.ones((1, 1, 1), np.float32), np.ones((1, 1), bool), Ragged.empty(1))
+    writer.finish({}, sample, "none", Outcome(0, 0, 0, []), tilt=1)
 
 
 class _Writer:
@@ -77,15 +81,19 @@ class _Writer:
     def finish(
         self,
         encoder: dict[str, Tensor],
-        sample: tuple[Tensor, Tensor],
+        sample: Queries,
         tables: str,
         outcome: Outcome,
+        tilt: float,
     ) -> None:
         material, data = self.material, self.material.dataset.manifest
         if self.world.leads:
             weights = {name: tensor.cpu().clone() for name, tensor in encoder.items()}
             self._write("encoder.safetensors", partial(save_file, weights))
-            interests = {"vectors": sample[0].cpu(), "active": sample[1].cpu()}
+            interests = {
+                "vectors": torch.tensor(sample.vectors),
+                "active": torch.tensor(sample.active),
+            }
             self._write("sample.safetensors", partial(save_file, interests))
             for name, columns in self._vocabularies().items():
                 self._write(f"{name}.parquet", partial(pq.write_table, pa.table(columns)))
@@ -97,9 +105,10 @@ class _Writer:
             manifest = ModelManifest(
                 fingerprint=hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16],
                 settings=material.settings,
-                num_interests=sample[0].shape[1],
-                dimension=sample[0].shape[2],
+                num_interests=sample.vectors.shape[1],
+                dimension=sample.vectors.shape[2],
                 num_items=data.num_items,
+                popularity_tilt=tilt,
                 data_fingerprint=data.fingerprint,
                 data_num_events=data.num_events,
                 learnt_held_out=material.task.learn_held_out,

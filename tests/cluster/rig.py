@@ -23,7 +23,7 @@ JOB = (sys.executable, ROOT / "jobs" / "train_ours.py")
 SMALL = {"epochs": 2, "dimension": 32, "batch_size": 256, "negatives": 128}
 # Training magnifies rounding, since the choice of interest is an argmax. At these low rates,
 # rounding moves the weights by about 1e-4, and a rate that is a tenth off moves them by 6e-3.
-CALM = SMALL | {"learning_rate": 0.0003, "table_learning_rate": 0.01}
+CALM = SMALL | {"learning_rate": 0.0003, "table_learning_rate": 0.01, "popularity_tilt": 0.04}
 
 
 def flags(settings):

@@ -27,6 +27,7 @@ SPECS = [
 ]
 TRAINING = {"epochs": 1, "dimension": 16, "batch_size": 1000, "negatives": 32, "user_vectors": True}
 TRAINING |= {"learning_rate": 0.0003, "table_learning_rate": 0.01}  # These keep rounding small.
+TRAINING |= {"popularity_tilt": 0.04}  # Rounding could tip a choice between two tilts.
 
 
 def start(spec):
