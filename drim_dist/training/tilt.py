@@ -39,22 +39,16 @@ def tilted_scales(counts: np.ndarray, tilt: float) -> np.ndarray:
     return np.exp(tilt * (logs - np.average(logs, weights=counts)) * (counts > 0), dtype=np.float32)
 
 
-def least_that_pays(ndcgs: np.ndarray) -> int:
-    """The first row of `[tilts, users]` that is within a standard error of the best."""
-    losses = ndcgs[ndcgs.mean(1).argmax()] - ndcgs
-    return int(np.argmax(losses.sum(1) <= np.linalg.norm(losses, axis=1)))
-
-
 def _validated(network: Network, shelf: Shelf, held_out: HeldOut) -> float:
     counts = network.item_counts
     queries = replace(held_out_queries(network, held_out), allowed=counts > 0)
     pool = shelf.search(queries, POOL_SIZE, tilted_scales(counts, POOL_TILT))
-    ndcgs = [
-        _ndcg(pool, tilted_scales(counts, tilt - POOL_TILT), held_out.targets) for tilt in TILTS
-    ]
-    return TILTS[least_that_pays(np.stack(ndcgs))]
+    return max(
+        TILTS,
+        key=lambda tilt: _ndcg(pool, tilted_scales(counts, tilt - POOL_TILT), held_out.targets),
+    )
 
 
-def _ndcg(pool: Candidates, scales: np.ndarray, targets: Ragged) -> np.ndarray:
+def _ndcg(pool: Candidates, scales: np.ndarray, targets: Ragged) -> float:
     order = np.argsort(-pool.scores * scales[pool.rows])[:, :TOP_N]
-    return per_user(np.take_along_axis(pool.rows, order, 1), targets, TOP_N)["ndcg"]
+    return per_user(np.take_along_axis(pool.rows, order, 1), targets, TOP_N)["ndcg"].mean()

@@ -4,7 +4,7 @@ import pytest
 
 import drim_dist
 from drim_dist.models.saved import SavedModel
-from drim_dist.training.tilt import least_that_pays, tilted_scales
+from drim_dist.training.tilt import tilted_scales
 
 SMALL = {"epochs": 6, "dimension": 32, "batch_size": 256, "negatives": 128}
 
@@ -13,14 +13,6 @@ def test_scales_by_hand():
     # Of the 18 events, 3 have log2(1 + count) = 2 and 15 have 4, for a mean of 11/3.
     expected = [1, 2 ** ((2 - 11 / 3) / 2), 2 ** ((4 - 11 / 3) / 2)]
     assert tilted_scales(np.array([0, 3, 15]), 0.5) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(("gains", "chosen"), [((0, 0, 0), 0), ((0, 1, -5), 0), ((0, 30, 31), 1)])
-def test_a_gain_must_be_more_than_chance(gains, chosen):
-    """Each tilt wins `gain` more users than it loses, and all differ on hundreds of them."""
-    random = np.random.default_rng(0)
-    hits = [random.permutation(1000) < 200 + gain for gain in gains]
-    assert least_that_pays(np.array(hits, float)) == chosen
 
 
 @pytest.fixture(scope="module")
