@@ -17,7 +17,7 @@ from drim_dist.training.examples import Batch, Examples
 from drim_dist.training.local import LocalTable
 from drim_dist.training.network import Network
 from drim_dist.training.replay import Replay
-from drim_dist.training.sampling import Dropout, Sampler, scramble, step_key
+from drim_dist.training.sampling import Dropout, Sampler, gaps, scramble, step_key
 from drim_dist.training.task import Material
 from drim_dist.training.warm_start import new_events
 
@@ -108,7 +108,9 @@ class Learner:
         rows = self.item_rows[batch.events]
         events, negatives = self._look_up(rows, batch)
         targets = events.index_select(0, batch.targets)
-        windows = encoder.windows(batch.targets, batch.lengths)
+        lookahead = self.settings.lookahead
+        hidden = gaps(key, batch.places, batch.lengths, lookahead) if lookahead else 0
+        windows = encoder.windows(batch.targets - hidden, batch.lengths - hidden)
         capsules, penalties = encoder.extractor(self.dropout(events, key, batch.events), windows)
         named = batch.used & (scramble(batch.places + scramble(key + 2)) % ANONYMOUS_ONE_IN != 0)
         profiles = self.network.profiles(batch.user_rows, named)

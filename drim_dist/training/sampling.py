@@ -1,4 +1,4 @@
-"""Negatives and dropout. Each draw is a hash of the seed, the step and what it is for.
+"""Negatives, dropout and gaps. Each draw is a hash of the seed, the step and what it is for.
 
 So there is no random state to save, and nothing depends on the rank or the device.
 """
@@ -16,6 +16,7 @@ Number = TypeVar("Number", int, Tensor)
 _LOW_BITS = 0xFFFFFFFF
 _NUM_MASKS = 4096
 _POOL_PLACES_PER_ITEM = 2
+_EVENTS_PER_HIDDEN = 6
 
 
 def scramble(value: Number) -> Number:
@@ -27,6 +28,15 @@ def scramble(value: Number) -> Number:
 
 def step_key(seed: int, step: int) -> int:
     return scramble(scramble(seed + 1) + step)
+
+
+def gaps(key: Tensor, places: Tensor, lengths: Tensor, lookahead: int) -> Tensor:
+    """How many of its newest events each example hides: none for half, and never over a sixth.
+
+    A list has to serve a user's next few purchases, and the last click says most about the first.
+    """
+    drawn = scramble(places + scramble(key + 3)) % (2 * lookahead) + 1 - lookahead
+    return drawn.clamp(min=0).minimum(lengths // _EVENTS_PER_HIDDEN)
 
 
 class Sampler:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from drim_dist.config import Settings
-from drim_dist.training.sampling import Dropout, Sampler, step_key
+from drim_dist.training.sampling import Dropout, Sampler, gaps, step_key
 
 CPU = torch.device("cpu")
 COUNTS = np.array([0, 1, 5, 40, 200])
@@ -37,3 +37,12 @@ def test_dropout_keeps_the_mean_and_changes_each_step():
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.02)
     assert dropped.mean() == pytest.approx(1, abs=0.03)
     assert not dropped.equal(dropout(ones, key(0, 1), labels))
+
+
+@pytest.mark.parametrize(
+    ("length", "shares"), [(5, [1]), (12, [4 / 8, 1 / 8, 3 / 8]), (50, [4 / 8, *[1 / 8] * 4])]
+)
+def test_half_the_examples_hide_a_few_events_and_short_histories_none(length, shares):
+    places = torch.arange(20_000)
+    hidden = gaps(key(0, 0), places, torch.full_like(places, length), lookahead=4)
+    assert (hidden.bincount() / len(places)).tolist() == pytest.approx(shares, abs=0.015)
