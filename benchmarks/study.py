@@ -1,11 +1,11 @@
-"""The paper's table under both recipes, an ablation, attributes, and a shop with repeat buying."""
+"""The paper's table under both recipes, an ablation, attributes, and shops with repeat buying."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
 from benchmarks.harness import Bench, Row, main
-from benchmarks.trials import BEAUTY, FOOD_KITCHEN, RETAIL, Log, trial
+from benchmarks.trials import BEAUTY, FOOD_KITCHEN, JOURNEY, RETAIL, Log, trial
 from drim_dist.config import ModelName
 
 MEASURES = ("hit_rate@10", "ndcg@10", "hit_rate@100", "recall@50", "ndcg@50", "overlap", "epochs")
@@ -17,6 +17,7 @@ ABLATIONS: list[dict[str, Any]] = [
     {"blend": 0},
     {"shrinkage": 0},
     {"averaging": 0},
+    {"popularity_tilt": 0},
 ]
 
 
@@ -29,7 +30,9 @@ def run(bench: Bench) -> Iterator[Row]:
         work = f"{log.name}, {settings or 'defaults'}, hit_rate@50"
         return Row(work, ours, peer, theirs, "", note=note, is_score=True)
 
-    yield row(RETAIL)
+    for log in (RETAIL, JOURNEY, FOOD_KITCHEN):
+        yield from (row(log, **change) for change in ({}, {"popularity_tilt": 0}, {"lookahead": 0}))
+    yield row(FOOD_KITCHEN, num_interests=1, popularity_tilt=0)
     for log in (FOOD_KITCHEN, BEAUTY):
         yield row(replace(log, items=True))
         for recipe in RECIPES:

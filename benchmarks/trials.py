@@ -40,6 +40,7 @@ SPORTS = Log("sports", "leave-one-out")
 BEAUTY_USERS = Log("beauty", "users", keep_seen=True)
 FOOD_KITCHEN = Log("food-kitchen", "paper")
 RETAIL = Log("online-retail", "time", "", keep_seen=True, options={"where": "Quantity > 0"})
+JOURNEY = Log("complete-journey", "paper", "transactions.parquet", keep_seen=True, options={})
 
 
 def trial(bench: Bench, log: Log, seed: int = 0, **settings: Any) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def test_held_out_events_change_no_weight(tmp_path):
     models = []
     for name, each in ("first", histories), ("second", swapped):
         data = prepared(tmp_path / name / "data", each, split="leave-one-out")
-        drim_dist.train(data, tmp_path / name / "run", epochs=1, **SMALL)
+        drim_dist.train(data, tmp_path / name / "run", epochs=1, popularity_tilt=0.04, **SMALL)
         models.append(SavedModel.of_run(tmp_path / name / "run").manifest)
     assert models[0].data_fingerprint != models[1].data_fingerprint
     assert models[0].files == models[1].files

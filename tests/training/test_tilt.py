@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 import drim_dist
+from drim_dist.data.dataset import Dataset
 from drim_dist.models.saved import SavedModel
 from drim_dist.training.tilt import tilted_scales
 
@@ -52,3 +53,13 @@ def test_refresh_keeps_the_measured_models_tilt(tasteless):
     fresh = SavedModel.of_run(run)
     assert fresh.manifest.popularity_tilt == measured > 0
     assert fresh.settings.popularity_tilt is None
+
+
+def test_test_events_have_no_say_in_the_tilt(tasteless, monkeypatch):
+    monkeypatch.delattr(Dataset, "test")
+    asked, held_out = [], Dataset.held_out
+    monkeypatch.setattr(
+        Dataset, "held_out", lambda *given: asked.append(given[2]) or held_out(*given)
+    )
+    drim_dist.train(tasteless / "data", tasteless / "watched", **SMALL | {"epochs": 1})
+    assert (np.stack(asked) <= Dataset(tasteless / "data").test_starts).all()
