@@ -1,6 +1,6 @@
 # docker build --target cpu -t drim-dist:cpu .
 # docker build --target gpu -t drim-dist:gpu .
-# pyproject.toml pins the libraries that must fit together. CUDA comes with torch's wheels.
+# pyproject.toml and constraints.txt pin the libraries. CUDA comes with torch's wheels.
 FROM python:3.11.7-slim-bookworm AS base
 
 # Numba's threads need libgomp, and KubeRay's health probes call wget.
@@ -14,7 +14,7 @@ ENV NUMBA_CACHE_DIR=/home/drim/.cache/numba \
     PYTHONUNBUFFERED=1 \
     RAY_USAGE_STATS_ENABLED=0
 WORKDIR /app
-COPY pyproject.toml README.md ./
+COPY pyproject.toml constraints.txt README.md ./
 COPY drim_dist drim_dist
 COPY jobs jobs
 COPY data_tools data_tools
@@ -23,7 +23,7 @@ CMD ["drim-dist", "--help"]
 
 FROM base AS gpu
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[gpu]" \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[gpu]" \
     && rm -r drim_dist
 USER 1000
 
@@ -32,7 +32,7 @@ FROM base AS cpu
 # Name an index with torch's CPU wheels here to leave out several gigabytes of CUDA libraries.
 ARG PIP_EXTRA_INDEX_URL=""
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[cpu]" \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[cpu]" \
     && pip install --no-cache-dir --no-deps torchrec==1.8.0 \
     && rm -r drim_dist
 USER 1000

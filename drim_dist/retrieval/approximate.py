@@ -58,7 +58,13 @@ class ApproximateIndex:
 
     def _search(self, queries: Queries, top_n: int) -> Candidates:
         first, visits = self.first_pass(queries, max(top_n, TUNED_TOP_N))
-        return self.items.search(queries.following(self.widen(visits, queries, first)), top_n)
+        lists = Candidates(*(array[:, :top_n] for array in first))
+        if len(users := self.widen(visits, queries, first)):
+            # Their first clusters are scanned again, which costs less than a merge.
+            theirs = visits.reshape(len(queries), -1)[users].reshape(-1, visits.shape[1])
+            probes = Probes(self.by_cluster(theirs), first.scores[users, -1])
+            lists.put(users, self.items.search(queries.select(users).following(probes), top_n))
+        return lists
 
     def first_pass(self, queries: Queries, top_n: int) -> tuple[Candidates, np.ndarray]:
         """The lists from the best clusters, and a bit for each interest and cluster visited."""
@@ -68,18 +74,15 @@ class ApproximateIndex:
         visits = np.zeros((queries.active.size, len(self._bounds)), np.uint32)
         wanted = FIRST_PASS_ITEMS_A_PLACE * top_n + seen.lengths
         _mark_nearest(visits, nearest.rows, nearest.interests, self.sizes, wanted)
-        return self.items.search(queries.following(Probes(self._by_cluster(visits))), top_n), visits
+        return self.items.search(queries.following(Probes(self.by_cluster(visits))), top_n), visits
 
-    def widen(self, visits: np.ndarray, queries: Queries, first: Candidates) -> Probes:
-        """Add the clusters within reach. Scanning the first again costs less than a merge."""
-        floors = first.scores[:, -1].copy()
+    def widen(self, visits: np.ndarray, queries: Queries, first: Candidates) -> np.ndarray:
+        """Add the clusters within reach to `visits`, and return the users who gain any."""
         vectors = np.ascontiguousarray(queries.vectors, np.float32)
-        _mark_within_reach(
-            visits, self._bounds, vectors, queries.active.ravel().nonzero()[0], floors
-        )
-        return Probes(self._by_cluster(visits), floors)
+        active, floors = queries.active.ravel().nonzero()[0], first.scores[:, -1].copy()
+        return _mark_within_reach(visits, self._bounds, vectors, active, floors).nonzero()[0]
 
-    def _by_cluster(self, visits: np.ndarray) -> Ragged:
+    def by_cluster(self, visits: np.ndarray) -> Ragged:
         visitors, offsets = _transpose(visits)
         return Ragged.from_offsets(visitors, offsets[: len(self.sizes) + 1])
 
@@ -111,8 +114,9 @@ def _mark_within_reach(
     vectors: np.ndarray,
     active: np.ndarray,
     floors: np.ndarray,
-) -> None:
-    """Visit the clusters where `[q, |q|] · [c, reach r]` reaches the user's floor."""
+) -> np.ndarray:
+    """Visit the clusters where `[q, |q|] · [c, reach r]` reaches the floor. Mark who gains one."""
+    gained = np.zeros(len(vectors), np.bool_)
     _, num_interests, dimension = vectors.shape
     tile, tile_floors = np.zeros((TILE, dimension + 1), np.float32), np.zeros(TILE, np.float32)
     scores = np.empty((len(bounds), TILE, PANEL), np.float32)
@@ -128,8 +132,12 @@ def _mark_within_reach(
             tile[q, dimension], tile_floors[q] = np.sqrt(square), floors[user]
         score_panels(bounds, 0, len(bounds), tile, tile_floors, scores, hits)
         for q, query in enumerate(queries):
+            new = np.uint32(0)
             for panel in range(len(bounds)):
+                new |= hits[panel, q] & ~visits[query, panel]
                 visits[query, panel] |= hits[panel, q]
+            gained[query // num_interests] |= new != 0
+    return gained
 
 
 @numba.njit(nogil=True, cache=True)

@@ -128,7 +128,8 @@ def _measured(partition: Partition, items: _Slices, users: Queries, exact: np.nd
     index = ApproximateIndex(partition, items)
     recall = _among(exact, index.search(users, TUNED_TOP_N).rows)[exact >= 0].mean()
     first, visits = index.first_pass(users, TUNED_TOP_N)
-    scanned = index.widen(visits, users, first).queries.lengths @ index.sizes
+    index.widen(visits, users, first)
+    scanned = index.by_cluster(visits).lengths @ index.sizes
     share = scanned / (users.active.sum() * len(partition.clusters))
     return replace(partition, recall=float(recall), share_scanned=float(share))
 
