@@ -16,12 +16,17 @@ PUBLISHED = [
     (SPORTS, "ndcg@10", "eSASRec", 0.0323, 0.036),
     (BEAUTY_USERS, "recall@50", "SimRec", 0.181, 0.200),
 ]
+RIVALS: dict[str, dict[str, Any]] = {
+    "one interest": {"num_interests": 1},
+    "MIND": {"model": "mind"},
+}
 OWN_BASELINES = [
-    # The measure, the baseline, its settings, and the least ratio that we accept.
-    ("hit_rate@50", "one interest", {"num_interests": 1}, 1.15),
-    ("hit_rate@50", "MIND", {"model": "mind"}, 1.0),
-    ("overlap", "MIND", {"model": "mind"}, 1.5),
+    # The measure, the rival, and the least ratio that we accept.
+    ("hit_rate@50", "one interest", 1.15),
+    ("hit_rate@50", "MIND", 1.0),
+    ("overlap", "MIND", 1.5),
 ]
+FIXED_TILTS = (0.0, 0.12)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -36,9 +41,18 @@ def run(bench: Bench) -> Iterator[Row]:
 
     for log, measure, peer, published, goal in PUBLISHED:
         yield row(log, measure, peer, published, goal / published)
-    for measure, peer, settings, target in OWN_BASELINES:
-        theirs = mean(over_seeds(FOOD_KITCHEN, measure, **settings))
+    for measure, peer, target in OWN_BASELINES:
+        theirs = mean(over_seeds(FOOD_KITCHEN, measure, **RIVALS[peer]))
         yield row(FOOD_KITCHEN, measure, peer, theirs, target)
+    # The tilt does more for some models than for others, so they are also compared at equal tilts.
+    for tilt in FIXED_TILTS:
+        ours, *others = (
+            mean(over_seeds(FOOD_KITCHEN, "hit_rate@50", popularity_tilt=tilt, **settings))
+            for settings in ({}, *RIVALS.values())
+        )
+        work = f"{FOOD_KITCHEN.name}, hit_rate@50 at a tilt of {tilt}"
+        for peer, theirs in zip(RIVALS, others, strict=True):
+            yield Row(work, ours, peer, theirs, "", is_score=True)
 
 
 if __name__ == "__main__":

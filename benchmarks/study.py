@@ -17,7 +17,6 @@ ABLATIONS: list[dict[str, Any]] = [
     {"blend": 0},
     {"shrinkage": 0},
     {"averaging": 0},
-    {"popularity_tilt": 0},
 ]
 
 
@@ -31,8 +30,8 @@ def run(bench: Bench) -> Iterator[Row]:
         return Row(work, ours, peer, theirs, "", note=note, is_score=True)
 
     for log in (RETAIL, JOURNEY, FOOD_KITCHEN):
-        yield from (row(log, **change) for change in ({}, {"popularity_tilt": 0}, {"lookahead": 0}))
-    yield row(FOOD_KITCHEN, num_interests=1, popularity_tilt=0)
+        yield from (row(log), row(log, lookahead=0))
+    yield row(JOURNEY, popularity_tilt=0)
     for log in (FOOD_KITCHEN, BEAUTY):
         yield row(replace(log, items=True))
         for recipe in RECIPES:

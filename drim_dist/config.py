@@ -86,7 +86,7 @@ class Settings(Options):
     """Run exactly this many passes. Unset, training stops by itself on validation."""
     max_epochs: int = Field(100, ge=1)
     """The most passes when training stops by itself."""
-    patience: int = Field(3, ge=1)
+    patience: int = Field(5, ge=1)
     """Stop when this many validations in a row have gained under 0.3% in all."""
     seed: int = Field(0, ge=0, lt=1 << 31)
     """Decides starting weights, the order of examples, negatives and dropout."""
@@ -119,7 +119,14 @@ class Settings(Options):
 MAX_OWN_NEGATIVES = 1 << 22
 
 LARGE_LOG_EVENTS = 3_000_000
-LARGE_LOG = {"dimension": 64, "neighbours": 8, "negatives": 512, "batch_size": 8192, "span": 32}
+LARGE_LOG = {
+    "dimension": 64,
+    "neighbours": 8,
+    "negatives": 512,
+    "batch_size": 8192,
+    "span": 32,
+    "patience": 3,
+}
 
 
 def defaults_for(num_events: int, split: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Lean the lists toward popular items, as far as validation shows that it pays.
+"""Lean the lists toward popular items, where validation shows that it clearly pays.
 
 A rare item's vector rests on few events, so a high score for it is more often chance. An item's
 scores are multiplied by its count to the power `tilt`, which keeps them inner products.
@@ -19,6 +19,8 @@ from drim_dist.training.task import Material
 from drim_dist.training.validation import TOP_N, held_out_queries
 
 TILTS = (0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0)
+MIN_GAIN = 0.05
+"""Popularity drifts, so a smaller gain on validation often does not last until the test."""
 POOL_TILT, POOL_SIZE = 0.08, 250
 """One search fetches a pool for each user, and each tilt only reorders it."""
 
@@ -43,10 +45,12 @@ def _validated(network: Network, shelf: Shelf, held_out: HeldOut) -> float:
     counts = network.item_counts
     queries = replace(held_out_queries(network, held_out), allowed=counts > 0)
     pool = shelf.search(queries, POOL_SIZE, tilted_scales(counts, POOL_TILT))
-    return max(
-        TILTS,
-        key=lambda tilt: _ndcg(pool, tilted_scales(counts, tilt - POOL_TILT), held_out.targets),
-    )
+    ndcgs = {
+        tilt: _ndcg(pool, tilted_scales(counts, tilt - POOL_TILT), held_out.targets)
+        for tilt in TILTS
+    }
+    best = max(TILTS, key=ndcgs.__getitem__)
+    return best if ndcgs[best] > (1 + MIN_GAIN) * ndcgs[0] else 0.0
 
 
 def _ndcg(pool: Candidates, scales: np.ndarray, targets: Ragged) -> float:
