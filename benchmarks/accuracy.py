@@ -26,17 +26,20 @@ OWN_BASELINES = [
     ("hit_rate@50", "MIND", 1.0),
     ("overlap", "MIND", 1.5),
 ]
-FIXED_TILTS = (0.0, 0.12)
+VARIANTS: list[dict[str, Any]] = [{"popularity_tilt": 0.12}, {"lookahead": 4}]
+"""Settings that do more for the rivals than for DRIM, and so narrow its lead."""
 
 
 def run(bench: Bench) -> Iterator[Row]:
     def over_seeds(log: Log, measure: str, **settings: Any) -> list[float]:
         return [trial(bench, log, seed, **settings)[measure] for seed in SEEDS]
 
-    def row(log: Log, measure: str, peer: str, theirs: float, target: float) -> Row:
-        ours = over_seeds(log, measure)
+    def row(
+        log: Log, measure: str, peer: str, theirs: float, target: float | None, **settings: Any
+    ) -> Row:
+        ours = over_seeds(log, measure, **settings)
         note = f"mean {mean(ours):.4f} of " + ", ".join(f"{score:.4f}" for score in ours)
-        work, is_score = f"{log.name}, {measure}", measure != "overlap"
+        work, is_score = f"{log.name}, {settings or 'defaults'}, {measure}", measure != "overlap"
         return Row(work, mean(ours), peer, theirs, "", target, note=note, is_score=is_score)
 
     for log, measure, peer, published, goal in PUBLISHED:
@@ -44,15 +47,10 @@ def run(bench: Bench) -> Iterator[Row]:
     for measure, peer, target in OWN_BASELINES:
         theirs = mean(over_seeds(FOOD_KITCHEN, measure, **RIVALS[peer]))
         yield row(FOOD_KITCHEN, measure, peer, theirs, target)
-    # The tilt does more for some models than for others, so they are also compared at equal tilts.
-    for tilt in FIXED_TILTS:
-        ours, *others = (
-            mean(over_seeds(FOOD_KITCHEN, "hit_rate@50", popularity_tilt=tilt, **settings))
-            for settings in ({}, *RIVALS.values())
-        )
-        work = f"{FOOD_KITCHEN.name}, hit_rate@50 at a tilt of {tilt}"
-        for peer, theirs in zip(RIVALS, others, strict=True):
-            yield Row(work, ours, peer, theirs, "", is_score=True)
+    for variant in VARIANTS:
+        for measure, peer, _ in OWN_BASELINES:
+            theirs = mean(over_seeds(FOOD_KITCHEN, measure, **variant, **RIVALS[peer]))
+            yield row(FOOD_KITCHEN, measure, peer, theirs, None, **variant)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ ABLATIONS: list[dict[str, Any]] = [
     {"blend": 0},
     {"shrinkage": 0},
     {"averaging": 0},
+    {"lookahead": 4},
 ]
 
 
@@ -29,8 +30,8 @@ def run(bench: Bench) -> Iterator[Row]:
         work = f"{log.name}, {settings or 'defaults'}, hit_rate@50"
         return Row(work, ours, peer, theirs, "", note=note, is_score=True)
 
-    for log in (RETAIL, JOURNEY, FOOD_KITCHEN):
-        yield from (row(log), row(log, lookahead=0))
+    for log in (RETAIL, JOURNEY):
+        yield from (row(log), row(log, lookahead=4))
     yield row(JOURNEY, popularity_tilt=0)
     for log in (FOOD_KITCHEN, BEAUTY):
         yield row(replace(log, items=True))

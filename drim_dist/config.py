@@ -68,8 +68,8 @@ class Settings(Options):
     """Weigh each example by its target's probability to this power, so that strays count less."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout on the history's vectors."""
-    lookahead: int = Field(4, ge=0, le=100)
-    """Half the examples hide up to this many of their newest events. 0 under `leave-one-out`."""
+    lookahead: int = Field(0, ge=0, le=100)
+    """Half the examples hide up to this many of their newest events, to predict further ahead."""
     batch_size: int = Field(1024, ge=1, le=1 << 20)
     """Examples in a step, over all workers."""
     span: int = Field(16, ge=1)
@@ -129,10 +129,9 @@ LARGE_LOG = {
 }
 
 
-def defaults_for(num_events: int, split: str) -> dict[str, Any]:
-    """On a large log the cost of an epoch matters most. One split asks for the very next item."""
-    by_size = LARGE_LOG if num_events > LARGE_LOG_EVENTS else {}
-    return by_size | ({"lookahead": 0} if split == "leave-one-out" else {})
+def defaults_for(num_events: int) -> dict[str, Any]:
+    """The defaults that differ for a large log, where the cost of an epoch matters most."""
+    return LARGE_LOG if num_events > LARGE_LOG_EVENTS else {}
 
 
 _PAPER = {
@@ -152,7 +151,6 @@ _PAPER = {
     "popular_negatives": 0.0,
     "focus": 0.0,
     "dropout": 0.0,
-    "lookahead": 0,
     "learning_rate": 0.001,
     "table_optimiser": "adam",
     "table_learning_rate": 0.001,

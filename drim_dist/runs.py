@@ -31,8 +31,8 @@ def train(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
     hardware, request = Hardware.take(choices), TrainOptions.take(choices)
     earlier = SavedModel.of_run(request.warm_start) if request.warm_start else None
     inherited = earlier.settings.decisive | {"epochs": None} if earlier else {}
-    log = Dataset(data).manifest
-    settings = request.settings(defaults_for(log.num_events, log.split) | inherited, **choices)
+    defaults = defaults_for(Dataset(data).manifest.num_events)
+    settings = request.settings(defaults | inherited, **choices)
     if earlier:
         check_compatible(earlier, settings)
     source = earlier.location if earlier else None

@@ -52,7 +52,7 @@ def compare(data: Where, out: Where, **choices: Any) -> dict[str, Any]:
 
 def _recipe(choices: dict[str, Any], dataset: Dataset) -> Settings:
     flags = RecipeOptions.take(choices).given
-    defaults = defaults_for(dataset.manifest.num_events, dataset.manifest.split)
+    defaults = defaults_for(dataset.manifest.num_events)
     recipe = TrainOptions.parse(**flags).settings(defaults, **choices)
     if "model" in recipe.model_fields_set:
         raise InputError(

@@ -32,8 +32,7 @@ def markdown_table(study: Study) -> str:
 def html_report(study: Study) -> str:
     diagnoses = {name: entry.diagnosis for name, entry in study.entries.items()}
     several = [name for name, each in diagnoses.items() if each.has_several_interests]
-    log = study.dataset.manifest
-    defaults = Settings.parse(**defaults_for(log.num_events, log.split)).decisive
+    defaults = Settings.parse(**defaults_for(study.dataset.manifest.num_events)).decisive
     return _render(
         "report.html",
         study,

@@ -36,7 +36,9 @@ def assert_alike(ours, theirs, tolerance=1e-3):
 
 @recipes
 def test_fused_steps_match_plain_pytorch(shop_data, preset):
-    fused, plain = (new_learner(shop_data, preset, kernels=name) for name in ("auto", "reference"))
+    fused, plain = (
+        new_learner(shop_data, preset, kernels=name, lookahead=4) for name in ("auto", "reference")
+    )
     assert_alike(weights_after(fused, 4), weights_after(plain, 4))
 
 
@@ -53,7 +55,7 @@ def test_a_step_never_reads_a_value_on_the_host(shop_data, preset, monkeypatch):
     """Tensors on the meta device have no values, so whatever would make a GPU wait raises."""
     updates = []
     monkeypatch.setattr("drim_dist.training.learner.adam", lambda grads, **_: updates.extend(grads))
-    learner = new_learner(shop_data, preset, "meta", kernels="reference")
+    learner = new_learner(shop_data, preset, "meta", kernels="reference", lookahead=4)
     learner.step(0)
     assert [each.shape for each in updates] == [learner.dense["weight"].shape]
 
