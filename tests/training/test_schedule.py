@@ -23,7 +23,7 @@ def test_fixed_epochs_ignore_the_scores():
 
 
 def test_tiny_gains_use_up_the_patience():
-    assert len(check_ups([1, 2, 1.9, 3, 3.001, 2.9, 3.002, 9], 100)) == 7
+    assert len(check_ups([1, 2, 1.9, 3, 3.001, 2.9, 3.002, 9], 100, patience=3)) == 7
 
 
 def test_a_small_log_gets_several_epochs_a_round():
