@@ -20,7 +20,7 @@ from drim_dist.training.validation import TOP_N, held_out_queries
 
 TILTS = (0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0)
 MIN_GAIN = 0.05
-"""Popularity drifts, so a smaller gain on validation often does not last until the test."""
+"""Smaller gains on validation often do not carry over to later events."""
 POOL_TILT, POOL_SIZE = 0.08, 250
 """One search fetches a pool for each user, and each tilt only reorders it."""
 
